@@ -1,0 +1,117 @@
+"""The `preflight` command."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from . import options, redirect, registry
+from .errors import UsageError, describe
+from .gate import PASSIVE_SECONDS, Gate, Progress
+from .publish import Publisher, is_terminal, say, show, write
+from .report import EXIT_CODES, EXIT_USAGE
+from .runner import Interrupted, signals_raised
+
+
+def main(arguments: list[str] | None = None) -> int:
+    started = time.monotonic()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    _fill_standard_descriptors()
+    try:
+        with signals_raised():
+            if arguments and arguments[0] in options.COMMANDS:
+                return _run_command(arguments[0], arguments[1:])
+            code, command = _run_gate(arguments, started)
+        return _become(command) if command and code == 0 else code
+    except UsageError as error:
+        say(str(error))
+        return EXIT_USAGE
+    except Interrupted as interrupt:
+        # Dying of the signal tells a calling shell to stop too. PID 1 cannot, and returns.
+        if interrupt.number != signal.SIGQUIT:
+            signal.signal(interrupt.number, signal.SIG_DFL)
+            os.kill(os.getpid(), interrupt.number)
+        return 128 + interrupt.number
+    except Exception as error:
+        # Python's own status for this is 1, which would blame the machine.
+        say(f"could not tell, after an internal error: {describe(error)}")
+        return EXIT_CODES["unknown"]
+
+
+def _run_command(name: str, arguments: list[str]) -> int:
+    from . import commands
+
+    if {"-h", "--help"}.intersection(arguments):
+        commands.parser(name).parse_args(["--help"])
+    with _stdout_kept_clean():
+        text, code = commands.run(name, arguments)
+    with suppress(BrokenPipeError):
+        write(1, text)
+    return code
+
+
+def _run_gate(arguments: list[str], started: float) -> tuple[int, list[str]]:
+    command: list[str] = []
+    if "--" in arguments:
+        split = arguments.index("--")
+        arguments, command = arguments[:split], arguments[split + 1 :]
+        if not command:
+            raise UsageError("a command must follow --")
+    parsed = options.parse(arguments)
+    if unquoted := redirect.recover(parsed.require or []):
+        parsed.require = [unquoted]
+        say(f"read this as --require '{unquoted}'; quote it, or the shell sends the output to a file")
+    settings = options.settings(parsed)
+    publisher = Publisher(settings)
+    progress: Progress | None = None
+    if is_terminal(2):
+        from .outputs import terminal
+
+        progress = terminal.progress
+    with _stdout_kept_clean():
+        gate = Gate(settings, registry.load(settings.plugins, settings.timeout or PASSIVE_SECONDS), started)
+        report = gate.run(progress)
+    if unquoted:
+        with suppress(OSError):
+            show(report, "text", 2)
+    written = publisher.publish(report, gate.deadline)
+    if unquoted:
+        os.dup2(2, 1)  # nobody meant the command's output for that file
+    return EXIT_CODES[report.verdict] or (0 if written else EXIT_USAGE), command
+
+
+def _become(command: list[str]) -> int:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except (OSError, ValueError) as error:
+        say(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _fill_standard_descriptors() -> None:
+    """Were 0, 1 or 2 closed, a worker's pipe would take its number."""
+    for descriptor in range(3):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+
+
+@contextmanager
+def _stdout_kept_clean() -> Iterator[None]:
+    """Whatever a plug-in prints goes to stderr."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        with suppress(OSError, AttributeError):
+            sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,0 +1,108 @@
+"""What a config file may hold."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
+
+from .config import Settings
+from .errors import UsageError, did_you_mean
+from .waivers import Waiver
+
+
+def _dotted(table: Any) -> Any:
+    """`shm.small = 1` unquoted is a nested table to TOML, and one name to us."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat.update({f"{key}.{inner}": item for inner, item in _dotted(value).items()})
+        elif isinstance(value, list):
+            flat[key] = ",".join(map(str, value))
+        else:
+            flat[key] = str(value).lower() if isinstance(value, bool) else value
+    return flat
+
+
+_Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_Table = Annotated[dict[str, str], BeforeValidator(_dotted)]
+_Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class _Waiver(_Model):
+    id: _Words
+    reason: _Words
+    expires: datetime.date
+    host: _Words = "*"
+    device: _Words = ""
+
+
+class _Config(_Model):
+    require: _Strings = []
+    timeout: float | None = Field(None, gt=0, le=86400)
+    python: _Words | None = None
+    strict: bool = False
+    warn_only: bool = False
+    keep_going: bool = False
+    only: _Strings = []
+    skip: _Strings = []
+    output: _Strings = []
+    post: str | None = None
+    token_file: str | None = None
+    ca_file: str | None = None
+    labels: _Table = {}
+    plugins: _Strings = []
+    thresholds: _Table = {}
+    waivers: list[_Waiver] = []
+
+
+def validate(table: dict[str, Any], path: str, text: str) -> Settings:
+    keys = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(keys) < len(table):
+        raise UsageError(f"{path}: a key is given twice, once with - and once with _")
+    try:
+        config = _Config.model_validate(keys)
+    except ValidationError as error:
+        raise UsageError("\n".join(_complaint(problem, path, text) for problem in error.errors())) from None
+
+    def beside(name: str) -> str:
+        return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(name))
+
+    settings = Settings(**config.model_dump(exclude={"require", "waivers"}), config_path=path)
+    settings.require = [(item, _place(path, text, f"[\"']{re.escape(item)}[\"']")) for item in config.require]
+    settings.waivers = [Waiver(**waiver.model_dump(mode="json")) for waiver in config.waivers]
+    settings.plugins = [beside(name) for name in config.plugins]
+    settings.token_file = config.token_file and beside(config.token_file)
+    settings.ca_file = config.ca_file and beside(config.ca_file)
+    if config.python and "/" in config.python:
+        settings.python = beside(config.python)
+    return settings
+
+
+def _complaint(problem: Any, path: str, text: str) -> str:
+    location = problem["loc"]
+    key = [part for part in location if isinstance(part, str)][-1]
+    name = ".".join(str(part + 1) if isinstance(part, int) else part for part in location)
+    if problem["type"] == "missing":
+        return f"{path}: {name} is missing"
+    place = _place(path, text, rf"^[ \t]*\[*{re.escape(key).replace('_', '[-_]')}\b")
+    if problem["type"] == "extra_forbidden":
+        known = (_Waiver if len(location) > 1 else _Config).model_fields
+        return f"{place}: there is no setting named {name}{did_you_mean(key, known)}"
+    return f"{place}: {name}: {problem['msg']}"
+
+
+def _place(path: str, text: str, pattern: str) -> str:
+    start = max(text.find("[tool.preflight"), 0)
+    match = re.compile(pattern, re.MULTILINE).search(text, start)
+    line = text.count("\n", 0, match.start()) + 1 if match else 0
+    return f"{path}:{line}" if line else path

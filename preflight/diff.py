@@ -1,0 +1,102 @@
+"""`preflight diff`: what changed between two reports.
+
+Facts classes say what is noise: a field named in their `VOLATILE` is left out, and the items of a list are
+matched by the field named in their `KEY`, so that one missing device does not shift all the others.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
+
+from .facts import Facts
+from .registry import Registry
+from .report import Report
+from .values import SIZE, UNLIMITED
+
+
+class Change(NamedTuple):
+    what: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        old, new = self._show(self.old), self._show(self.new)
+        return f"{old} -> {new}" if old != new else f"{self.old} -> {self.new}"
+
+    def _show(self, value: Any) -> str:
+        if value is None:
+            return "(none)"
+        if self.what.endswith("_bytes") and isinstance(value, int):
+            return SIZE.show(value)
+        if self.what.endswith("_limit") and value == UNLIMITED:
+            return "unlimited"
+        return value if isinstance(value, str) and value else json.dumps(value)
+
+
+def changes(old: Report, new: Report, registry: Registry) -> list[Change]:
+    before, after = _comparable(old, registry), _comparable(new, registry)
+    # What one run did not read has not changed; the status of its probe says so.
+    for name in before["facts"].keys() ^ after["facts"].keys():
+        before["facts"].pop(name, None)
+        after["facts"].pop(name, None)
+    for side in (before, after):
+        side.update(side.pop("facts"))
+    return list(_compare("", before, after))
+
+
+def _comparable(report: Report, registry: Registry) -> dict[str, Any]:
+    from .saved import restore
+
+    facts = Facts(registry.probe_names)
+    restore(report, registry, facts)
+    stable = {}
+    for name, result in report.probes.items():
+        if result.status in ("ok", "absent") and result.facts is not None:
+            typed = facts.partial(registry.probes[name].facts) if name in registry.probes else None
+            stable[name] = _stable(result.facts if typed is None else typed)
+    findings = [finding for finding in report.findings if finding.severity != "info"]
+    return {
+        "host": report.host.name,
+        "verdict": report.verdict,
+        "requirement": {outcome.requirement: outcome.status for outcome in report.requirements},
+        "finding": {f"{finding.id} [{finding.subject}]": finding.severity for finding in findings},
+        "probe": {name: result.status for name, result in report.probes.items()},
+        "facts": stable,
+    }
+
+
+def _stable(value: Any) -> Any:
+    if is_dataclass(value):
+        noise = getattr(value, "VOLATILE", ())
+        return {name: _stable(item) for name, item in vars(value).items() if name not in noise}
+    if isinstance(value, dict):
+        return {name: _stable(item) for name, item in value.items()}
+    if isinstance(value, list) and value and hasattr(value[0], "KEY"):
+        return {str(getattr(item, item.KEY) or index): _stable(item) for index, item in enumerate(value)}
+    return [_stable(item) for item in value] if isinstance(value, list) else value
+
+
+def _compare(path: str, old: Any, new: Any) -> Iterator[Change]:
+    if old == new:
+        return
+    if (isinstance(old, dict) and isinstance(new, dict)) or ([] in (old, new) and isinstance(old or new, dict)):
+        old, new = old or {}, new or {}
+        for key in {**old, **new}:
+            yield from _compare(f"{path}.{key}".lstrip("."), old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list) and (gone_or_come := _set_changes(path, old, new)):
+        yield from gone_or_come
+    else:
+        yield Change(path, _brief(old), _brief(new))
+
+
+def _set_changes(path: str, old: list[Any], new: list[Any]) -> list[Change]:
+    gone, come = [item for item in old if item not in new], [item for item in new if item not in old]
+    return [Change(path, gone or None, come or None)] if gone or come else []
+
+
+def _brief(value: Any) -> Any:
+    """A whole device that came or went is one change."""
+    return (value.get("name") or "present") if isinstance(value, dict) else value

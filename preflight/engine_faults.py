@@ -1,0 +1,70 @@
+"""Findings about the run itself."""
+
+from __future__ import annotations
+
+from .facts import KNOCK_ON, Facts
+from .plugin import Fault, Observation
+from .registry import Registry
+from .waivers import Waiver
+
+TIMED_OUT = Fault(
+    "probe.timeout",
+    "node",
+    "warn",
+    "A probe did not answer before the deadline, so its subject is unknown. A process in state D is hung in a "
+    "driver or a file system; any other may only be slow.",
+    "if it is only slow, raise --timeout; --skip leaves the probe out",
+)
+FAILED = Fault(
+    "probe.failed",
+    "node",
+    "warn",
+    "A probe crashed or met an error, so its subject is unknown.",
+    "mend what the message names, or leave the probe out with --skip",
+)
+NOT_CHECKED = Fault(
+    "check.not-run",
+    "node",
+    "info",
+    "A check lacked the facts that it needs. Where its faults would fail the run, the verdict is unknown.",
+    "give preflight access to what the message names, or leave the probe out with --skip",
+)
+BROKEN_PLUGIN = Fault(
+    "plugin.broken",
+    "node",
+    "warn",
+    "A plug-in could not be loaded, or one of its checks raised. All else ran as usual.",
+    "mend the plug-in, or remove it",
+)
+UNMET = Fault(
+    "node.requirement-unmet",
+    "node",
+    "fail",
+    "Under --node, the machine lacks something that every such node is required to have.",
+    "repair the node, or correct the requirement",
+)
+LAPSED_WAIVER = Fault(
+    "waiver.expired",
+    "node",
+    "warn",
+    "A waiver has passed its last day, and the finding that it covered counts again.",
+    "remove the waiver from the config, or renew it",
+)
+ALL = (TIMED_OUT, FAILED, NOT_CHECKED, BROKEN_PLUGIN, UNMET, LAPSED_WAIVER)
+
+
+def lapsed(waiver: Waiver) -> Observation:
+    summary = f"the waiver for {waiver.id} expired on {waiver.expires}"
+    return LAPSED_WAIVER.seen(summary, f"its reason was: {waiver.reason}", subject=waiver.id)
+
+
+def trouble(registry: Registry, facts: Facts) -> list[Observation]:
+    seen = [BROKEN_PLUGIN.seen(f"the plug-in {name} {why}", subject=name) for name, why in registry.broken.items()]
+    for name, result in facts.results.items():
+        summary = f"the probe {name} {result.error}"
+        if result.status == "timeout":
+            fix = registry.probes[name].if_stuck if name in registry.probes else ""
+            seen.append(TIMED_OUT.seen(summary, subject=name, fix=fix))
+        elif result.status in ("error", "crashed") and not result.error.startswith(KNOCK_ON):
+            seen.append(FAILED.seen(summary, subject=name))
+    return seen

@@ -1,0 +1,45 @@
+"""Reads saved reports. Importing this module loads pydantic."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from .config import read_text
+from .errors import UsageError
+from .facts import Facts
+from .registry import Registry
+from .report import SCHEMA_VERSION, Report
+
+
+def schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **TypeAdapter(Report).json_schema()}
+
+
+def load(path: str) -> Report:
+    try:
+        document = json.loads(read_text("/dev/stdin" if path == "-" else path))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not a JSON report: {error}") from None
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise UsageError(f"{path}: the report has schema version {version}; upgrade preflight to read it")
+    try:
+        return TypeAdapter(Report).validate_python(document)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "top level"
+        raise UsageError(f"{path}: not a preflight report: {place}: {problem['msg']}") from None
+
+
+def restore(report: Report, registry: Registry, facts: Facts) -> None:
+    """Give the facts their types again. Facts that do not fit theirs stay in the report, and count as missing."""
+    for name, result in report.probes.items():
+        typed: object = None
+        if name in registry.probes and result.facts is not None:
+            with suppress(ValidationError):
+                typed = TypeAdapter(registry.probes[name].facts).validate_python(result.facts)
+        facts.record(name, result, typed)
