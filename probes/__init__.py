@@ -1,0 +1,1 @@
+"""All that preflight knows about machines, one subject to a module or package."""

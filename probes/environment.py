@@ -1,0 +1,132 @@
+"""The job's environment variables, commands and ports."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe
+
+T = TypeVar("T")
+
+# Only these reach the report. `env:NAME` records whether a variable is set, never its value.
+_RECORDED = re.compile(
+    r"(CUDA|CUDNN|NVIDIA|NCCL|GLOO|HABANA|PT_HPU|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL|FI|UCX)_\w+"
+    r"|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|(LOCAL_|GROUP_)?(RANK|WORLD_SIZE)|OMPI_ALLOW_RUN_AS_ROOT\w*"
+    r"|SLURM_(JOB_ID|LOCALID|NNODES|STEP_NUM_NODES|SCRIPT_CONTEXT)|OMPI_COMM_WORLD_\w+|PMI_SIZE|MPI_LOCAL\w+"
+)
+_SECRET = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
+_IMAGE_NOISE = re.compile(r"NVIDIA_REQUIRE_|NVIDIA_PRODUCT_")
+
+
+@dataclass
+class Environment:
+    VOLATILE = ("ports",)
+
+    variables: dict[str, str]
+    #: For each required variable: set, empty or unset.
+    states: dict[str, str]
+    commands: dict[str, str | None]
+    #: For each required port, why it cannot be bound, or nothing.
+    ports: dict[str, str]
+
+
+def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: "(hidden)" if _SECRET.search(name.replace("PKEY", "")) else re.sub(r"://[^/@\s]*@", "://(hidden)@", value)
+        for name, value in sorted(variables.items())
+    }
+
+
+@probe("environment", Environment)
+def read_environment(host: Host, facts: Facts) -> Environment:
+    """Variables that steer GPU jobs, and the required variables, commands and ports."""
+    env = host.env
+    return Environment(
+        without_secrets(
+            {name: env[name] for name in env if _RECORDED.fullmatch(name) and not _IMAGE_NOISE.match(name)}
+        ),
+        {name: "set" if env.get(name) else "empty" if name in env else "unset" for name in facts.arguments("env")},
+        {name: host.which(name) for name in facts.arguments("cmd")},
+        {port: _bind_error(int(port)) for port in facts.arguments("port")},
+    )
+
+
+def _bind_error(port: int) -> str:
+    import socket
+
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as listener:
+                # As servers do, so that a closed connection in TIME_WAIT does not count.
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                listener.bind(("", port))
+        except OSError as error:
+            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
+                return os.strerror(error.errno or 0)
+    return ""
+
+
+def variables(facts: Facts) -> dict[str, str]:
+    environment = facts.partial(Environment)
+    return environment.variables if environment else {}
+
+
+def number(env: Mapping[str, str], *names: str) -> int | None:
+    """The first of these variables that holds a whole number."""
+    return next((int(env[name]) for name in names if re.fullmatch("[0-9]{1,9}", env.get(name, ""))), None)
+
+
+def spans_nodes(env: Mapping[str, str]) -> bool:
+    """Whether a launcher says that this job runs on several machines."""
+    world = number(env, "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+    local = number(env, "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+    if world and local:
+        return world > local
+    return (number(env, "SLURM_STEP_NUM_NODES", "SLURM_NNODES") or 1) > 1
+
+
+def asked(answers: Mapping[str, T], key: str) -> T:
+    """Some things are read only when required, so a saved report may lack them."""
+    if key not in answers:
+        raise Unknown(f"{key} was not looked at when these facts were read")
+    return answers[key]
+
+
+def _variable_name(typed: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", typed):
+        raise ValueError("write the variable's name alone, as in env:HF_HOME")
+    return typed
+
+
+def _port_number(typed: str) -> str:
+    if not re.fullmatch("[0-9]{1,5}", typed) or not 0 < int(typed) < 65536:
+        raise ValueError("a port is a number from 1 to 65535")
+    return str(int(typed))
+
+
+@measure("env", FLAG, argument=Argument("NAME", _variable_name))
+def env(facts: Facts, name: str) -> Reading:
+    """A variable that is set and not empty."""
+    state = asked(facts[Environment].states, name)
+    cause = f"{name} is set, but empty" if state == "empty" else f"{name} is not set"
+    return Reading(state == "set", state, cause, f"export {name} for this step; a container needs -e {name}")
+
+
+@measure("cmd", FLAG, argument=Argument("NAME"))
+def command(facts: Facts, name: str) -> Reading:
+    """A command on PATH."""
+    path = asked(facts[Environment].commands, name)
+    return Reading(bool(path), path or "none", f"{name} is not on PATH", "install it, or add its folder to PATH")
+
+
+@measure("port", FLAG, argument=Argument("N", _port_number))
+def port(facts: Facts, port: str) -> Reading:
+    """A TCP port that is free to bind."""
+    error = asked(facts[Environment].ports, port)
+    fix = f"choose another port, or end what holds it: ss -ltnp 'sport = :{port}'"
+    return Reading(not error, "not free" if error else "free", f"port {port} cannot be bound: {error}", fix)

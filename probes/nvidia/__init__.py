@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, as NVML, CUDA and the kernel each see them."""
