@@ -22,7 +22,7 @@ def _dotted(table: Any) -> Any:
     for key, value in table.items():
         if isinstance(value, dict):
             flat.update({f"{key}.{inner}": item for inner, item in _dotted(value).items()})
-        elif isinstance(value, list):
+        elif isinstance(value, list) and all(isinstance(item, int) for item in value):
             flat[key] = ",".join(map(str, value))
         else:
             flat[key] = str(value).lower() if isinstance(value, bool) else value
@@ -73,6 +73,8 @@ def validate(table: dict[str, Any], path: str, text: str) -> Settings:
         config = _Config.model_validate(keys)
     except ValidationError as error:
         raise UsageError("\n".join(_complaint(problem, path, text) for problem in error.errors())) from None
+    if misplaced := [key for key in config.labels if key.replace("-", "_") in ("require", "strict", "plugins")]:
+        raise UsageError(f"{path}: {misplaced[0]} stands below [labels], which makes it a label; move it above")
 
     def beside(name: str) -> str:
         return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(name))

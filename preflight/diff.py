@@ -1,6 +1,6 @@
 """`preflight diff`: what changed between two reports.
 
-Facts classes say what is noise: a field named in their `VOLATILE` is left out, and the items of a list are
+Facts classes say what is noise: a field or key named in their `VOLATILE` is left out, and the items of a list are
 matched by the field named in their `KEY`, so that one missing device does not shift all the others.
 """
 
@@ -68,12 +68,11 @@ def _comparable(report: Report, registry: Registry) -> dict[str, Any]:
     }
 
 
-def _stable(value: Any) -> Any:
+def _stable(value: Any, noise: tuple[str, ...] = ()) -> Any:
     if is_dataclass(value):
-        noise = getattr(value, "VOLATILE", ())
-        return {name: _stable(item) for name, item in vars(value).items() if name not in noise}
+        return _stable(vars(value), getattr(value, "VOLATILE", ()))
     if isinstance(value, dict):
-        return {name: _stable(item) for name, item in value.items()}
+        return {name: _stable(item, noise) for name, item in value.items() if name not in noise}
     if isinstance(value, list) and value and hasattr(value[0], "KEY"):
         return {str(getattr(item, item.KEY) or index): _stable(item) for index, item in enumerate(value)}
     return [_stable(item) for item in value] if isinstance(value, list) else value

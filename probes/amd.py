@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknown, check, plural, probe
 
@@ -82,7 +82,7 @@ class AmdGpu:
 
 @dataclass
 class Amd:
-    gpus: list[AmdGpu] = field(default_factory=list)
+    gpus: list[AmdGpu]
     #: KFD nodes whose properties a device cgroup hides.
     hidden: int = 0
     driver_version: str | None = None
@@ -100,8 +100,8 @@ def read_amd(host: Host, facts: Facts) -> Amd:
     """AMD GPUs, their memory and RAS errors, and access to /dev/kfd."""
     topology = next(filter(host.exists, _TOPOLOGIES), None)
     if topology is None:
-        return Amd()
-    amd = Amd(driver_version=host.read("/sys/module/amdgpu/version"))
+        return Amd([])
+    amd = Amd([], driver_version=host.read("/sys/module/amdgpu/version"))
     if host.exists("/dev/kfd"):
         amd.kfd, amd.kfd_group = (
             "usable" if host.may_use("/dev/kfd") else "denied",

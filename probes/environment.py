@@ -25,7 +25,7 @@ _IMAGE_NOISE = re.compile(r"NVIDIA_REQUIRE_|NVIDIA_PRODUCT_")
 
 @dataclass
 class Environment:
-    VOLATILE = ("ports",)
+    VOLATILE = ("ports", "SLURM_JOB_ID")
 
     variables: dict[str, str]
     #: For each required variable: set, empty or unset.

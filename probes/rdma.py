@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from preflight import (
     COUNT,
@@ -106,7 +106,7 @@ class Port:
 
 @dataclass
 class Rdma:
-    ports: list[Port] = field(default_factory=list)
+    ports: list[Port]
     #: How many devices libibverbs lists; None if it does not load, or no port is active.
     verbs_devices: int | None = None
     nccl_hca: str | None = None
@@ -117,7 +117,7 @@ class Rdma:
 def read_rdma(host: Host, facts: Facts) -> Iterator[Rdma]:
     """InfiniBand, RoCE and EFA ports, and whether verbs can reach them."""
     settings = read_settings(host)
-    rdma = Rdma(nccl_hca=settings.get("NCCL_IB_HCA") or None, nccl_disabled=settings.get("NCCL_IB_DISABLE") == "1")
+    rdma = Rdma([], nccl_hca=settings.get("NCCL_IB_HCA") or None, nccl_disabled=settings.get("NCCL_IB_DISABLE") == "1")
     nodes = {host.read(f"{_VERBS}/{node}/ibdev"): f"/dev/infiniband/{node}" for node in host.entries(_VERBS)}
     for device in host.entries(_DEVICES):
         if device.startswith("hbl_"):  # Gaudi's own ports, which its probe judges

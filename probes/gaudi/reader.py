@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from preflight import Facts, Host, probe
 
@@ -45,7 +45,7 @@ class Card:
 
 @dataclass
 class Gaudi:
-    cards: list[Card] = field(default_factory=list)
+    cards: list[Card]
     driver_version: str | None = None
     #: What hl-smi said, if it ran and listed no card.
     tool_error: str | None = None
@@ -90,7 +90,7 @@ def _from_sysfs(host: Host) -> Gaudi:
         for name in host.entries("/sys/class/habanalabs")
         if re.fullmatch("hl[0-9]+", name)
     ]
-    gaudi = Gaudi(driver_version=host.read("/sys/module/habanalabs/version"))
+    gaudi = Gaudi([], host.read("/sys/module/habanalabs/version"))
     for folder, node, index in sorted(places, key=lambda place: place[2]):
         card = Card(
             index, sysfs_address(host.read(f"{folder}/pci_addr") or host.link_name(folder) or ""), host.may_use(node)

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from preflight import Facts, Host, PreflightError, probe
 
@@ -45,8 +45,6 @@ _PATTERNS = [
 
 @dataclass
 class Event:
-    VOLATILE = ("age_seconds", "count", "line")
-
     #: xid, sxid, aer, amdgpu or gaudi.
     kind: str
     code: int | None
@@ -64,17 +62,19 @@ class Event:
 
 @dataclass
 class KernelLog:
+    VOLATILE = ("events",)  # those that matter show as findings
+
     source: str
     saved: bool
     #: Why it could not be read.
     error: str | None
-    events: list[Event] = field(default_factory=list)
+    events: list[Event]
 
 
 @probe("kernel-log", KernelLog, absent=lambda log: log.error is not None)
 def read_kernel_log(host: Host, facts: Facts) -> KernelLog:
     """Xid, SXid, fatal AER, and Gaudi and amdgpu resets, from /dev/kmsg or --kernel-log."""
-    log = KernelLog(facts.kernel_log or "/dev/kmsg", facts.kernel_log is not None, None)
+    log = KernelLog(facts.kernel_log or "/dev/kmsg", facts.kernel_log is not None, None, [])
     try:
         descriptor = os.open(facts.kernel_log or host.path("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
         log.events = _events(_lines_of_interest(_blocks(descriptor)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from preflight import Facts, Host, PreflightError, probe
@@ -27,6 +27,7 @@ _INTEGRATED, _COMPUTE_MODE, _MAJOR, _MINOR = 18, 20, 75, 76
 @dataclass
 class CudaDevice:
     KEY = "uuid"
+    VOLATILE = ("ordinal",)
 
     ordinal: int
     name: str | None
@@ -46,7 +47,7 @@ class Cuda:
     #: The file behind libcuda.so.1; None if it did not load, and then `load_error` says why.
     library: str | None
     init_result: int | None
-    devices: list[CudaDevice] = field(default_factory=list)
+    devices: list[CudaDevice]
     load_error: str | None = None
     #: The newest CUDA that this libcuda supports.
     version: str | None = None
@@ -62,7 +63,7 @@ def read_cuda(host: Host, facts: Facts) -> Iterator[Cuda]:
     if facts.node:
         os.environ.pop(MASK, None)
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # or cuInit makes ~/.nv
-    cuda = Cuda(os.environ.get(MASK), None, None)
+    cuda = Cuda(os.environ.get(MASK), None, None, [])
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
