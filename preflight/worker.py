@@ -46,15 +46,18 @@ def _detach(results: int, noise: int, lifeline: int) -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # A worker stuck in the kernel must not hold the caller's pipes or locks.
-    empty, writer = os.pipe()
-    os.close(writer)
-    for source, target in ((empty, 0), (noise, 1), (noise, 2)):
-        os.dup2(source, target)
+    os.dup2(noise, 1)
+    os.dup2(noise, 2)
+    os.close(noise)  # at the nofile limit, this makes room for the listing below
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     low, high = sorted((results, lifeline))
     os.closerange(3, low)
     os.closerange(low + 1, high)
     os.closerange(high + 1, _highest_descriptor() + 1)
+    empty, writer = os.pipe()
+    os.dup2(empty, 0)
+    os.close(empty)
+    os.close(writer)
 
 
 def _highest_descriptor() -> int:
