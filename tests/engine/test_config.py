@@ -1,0 +1,66 @@
+import pytest
+from rig.command import in_namespace
+from rig.components import need_namespaces
+
+CONFIG = '# the gate\nrequire = [\n  "gpus>=2",\n  "cpus>=0.5",\n]\nkeep-going = true\n\n[labels]\nrack = 12\n'
+
+
+def required(result):
+    return [outcome["requirement"] for outcome in result.report["requirements"]]
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\n"), ("\ufeff", "\r\n")])
+def test_a_bom_and_crlf_read_the_same(two_gpus, start, newline):
+    (two_gpus.work / "preflight.toml").write_bytes((start + CONFIG.replace("\n", newline)).encode())
+    result = two_gpus.require("driver")
+    assert (result.code, required(result)) == (0, ["gpus>=2", "cpus>=0.5", "driver"])
+    assert result.report["labels"] == {"rack": "12"}
+
+
+def test_which_file_is_read(machine):
+    (machine.work / "pyproject.toml").write_text("this is [ not TOML, and not ours")
+    assert required(machine.run()) == []
+    (machine.work / "pyproject.toml").write_text('[project]\ndependencies = ["preflight-agent"]')
+    assert required(machine.run()) == []
+    (machine.work / "pyproject.toml").write_text('[tool.preflight]\nrequire = "gpus==0"')
+    assert required(machine.run()) == ["gpus==0"]
+    (machine.work / "preflight.toml").write_text('require = "hpus==0"')
+    assert required(machine.run()) == ["hpus==0"]
+    assert required(machine.run("--config", "pyproject.toml")) == ["gpus==0"]
+
+
+def test_node_reads_etc_and_not_the_working_folder(machine):
+    need_namespaces()
+    (machine.work / "preflight.toml").write_text('require = "gpus==9"')
+    prefix = in_namespace("mount -t tmpfs none /etc; echo 'require = \"hpus==0\"' >/etc/preflight.toml")
+    assert required(machine.run("--node", prefix=prefix)) == ["hpus==0"]
+
+
+def test_the_command_line_outranks_the_config(two_gpus):
+    (two_gpus.work / "preflight.toml").write_text("warn_only = true")
+    assert two_gpus.require("gpus>=3").code == 0
+    assert two_gpus.run("--strict", "-r", "gpus>=3").code == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"\nrequires = []", "preflight.toml:2: there is no setting named requires; did you mean require?"),
+        (b'require = [\n"gpus>=1",\n"gpsu>=2"]', "preflight.toml:3: 'gpsu>=2'"),
+        (b'timeout = "soon"', "preflight.toml:1: timeout"),
+        (b"require = [gpus>=2]", "line 1"),
+        ('require = "gpus>=2"'.encode("utf-16"), "save it as UTF-8"),
+        (b"[preflight]\nrequire = []", "no setting named preflight"),
+        (b'[labels]\nrack = "a"\nrequire = ["gpus>=2"]', "labels"),
+        (b"[thresholds]\nshm.mim = '1G'", "did you mean shm.min?"),
+        (b"[thresholds]\nshm.min = 'big'", "not a size"),
+        (b"[[waivers]]\nid = 'shm.small'\nreason = 'x'", "waivers.1.expires is missing"),
+        (b"[[waivers]]\nid = 'shm.smal'\nreason = 'x'\nexpires = 2999-01-01", "did you mean shm.small?"),
+        (b"[[waivers]]\nid = 'probe.timeout'\nreason = 'x'\nexpires = 2999-01-01", "cannot be waived"),
+    ],
+)
+def test_a_bad_config_is_exit_2_with_the_place_and_the_cause(machine, content, complaint):
+    (machine.work / "preflight.toml").write_bytes(content)
+    result = machine.run()
+    assert result.code == 2
+    assert complaint in result.stderr

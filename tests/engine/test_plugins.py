@@ -1,0 +1,99 @@
+import json
+import shutil
+
+import pytest
+from rig.components import REPOSITORY
+
+EXAMPLE = REPOSITORY / "examples/plugin"
+CLOCK = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+PREAMBLE = """
+import os, sys, time
+from dataclasses import dataclass
+from preflight import *
+@dataclass
+class Mine:
+    value: object = 1
+FAULT = Fault("mine.bad", "node", "fail", "Bad.", "mend it")
+@measure("mine", COUNT)
+def mine(facts, _):
+    return Reading(facts[Mine].value)
+"""
+
+
+def plug_in(machine, source):
+    (machine.work / "mine.py").write_text(source)
+    (machine.work / "preflight.toml").write_text('plugins = ["mine.py"]')
+
+
+def test_the_example_named_in_a_config(machine):
+    machine.write(CLOCK, "tsc")
+    arguments = ("--config", EXAMPLE / "preflight.toml", "-r", "clocksource==tsc")
+    assert machine.run(*arguments).report["summary"]["clock"] == "tsc"
+    machine.write(CLOCK, "hpet")
+    result = machine.run(*arguments)
+    assert (result.code, result.outcome()["findings"]) == (1, ["clock.slow-source"])
+
+
+def test_the_example_through_an_entry_point(machine):
+    info = machine.folder / "site/clock_plugin-1.0.dist-info"
+    info.mkdir(parents=True)
+    (info / "entry_points.txt").write_text("[preflight.plugins]\nclock = clocksource\n\n[console_scripts]\nx = y:z\n")
+    shutil.copy(EXAMPLE / "clocksource.py", info.parent)
+    machine.write(CLOCK, "tsc")
+    result = machine.require("clocksource==tsc", PYTHONPATH=str(info.parent))
+    assert (result.code, result.alarms) == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("def broken(:", "SyntaxError"),
+        ("import no_such_module", "no_such_module"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("import os; os.abort()", "SIGABRT"),
+        ("import time; time.sleep(999)", "did not answer"),
+        ("from preflight import *\n@measure('gpus', COUNT)\ndef f(facts, _): return Reading(99)", "already taken"),
+    ],
+)
+def test_a_plugin_that_cannot_load_is_reported_and_breaks_nothing_else(two_gpus, source, why):
+    plug_in(two_gpus, source)
+    result = two_gpus.run("--timeout", "10", "-r", "gpus==2")
+    assert (result.code, result.alarms) == (0, {"plugin.broken": "warn"})
+    assert why in result.finding("plugin.broken")["summary"]
+
+
+def test_a_name_from_a_plugin_that_did_not_load_is_unknown(machine):
+    plug_in(machine, PREAMBLE + "1 / 0")
+    assert machine.require("mine>=1").code == 3
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("1 / 0", "error"),
+        ("sys.exit(0)", "error"),
+        ("os._exit(0)", "crashed"),
+        ("return 'nonsense'", "error"),
+        ("return Mine(float('nan'))", "error"),
+        ("return Mine({1, 2})", "error"),
+        ("return Mine('x' * 10**8)", "error"),
+        ("yield from ()", "error"),
+    ],
+)
+def test_a_probe_that_goes_wrong_is_unknown(two_gpus, body, status):
+    plug_in(two_gpus, PREAMBLE + f"@probe('mine', Mine)\ndef read(host, facts): {body}")
+    result = two_gpus.require("gpus>=2,mine>=0")
+    assert (result.code, result.status("mine"), result.outcome("gpus")["status"]) == (3, status, "met")
+
+
+@pytest.mark.parametrize("body", ["1 / 0", "sys.exit(0)", "time.sleep(999)", "return ['nonsense']"])
+def test_a_check_that_goes_wrong_rules_nothing_out(two_gpus, body):
+    plug_in(two_gpus, PREAMBLE + f"@check(FAULT)\ndef look(facts): {body}")
+    assert two_gpus.run().code == 3
+    result = two_gpus.require("gpus>=2")
+    assert (result.code, result.alarms) == (0, {"plugin.broken": "warn"})
+
+
+def test_what_a_plugin_prints_stays_out_of_the_json(machine):
+    plug_in(machine, "import os\nprint('hello')\nos.write(1, b'there')")
+    assert json.loads(machine.run("--json").stdout)["verdict"] == "pass"

@@ -1,0 +1,94 @@
+import json
+import socket
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import trustme
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.posts.append((self.path, self.headers["Authorization"], body))
+        answer = self.server.answers.pop(0) if self.server.answers else 201
+        while answer == "trickle" and not self.server.over.wait(0.2):
+            self.connection.send(b"H")
+        if answer != "trickle":
+            self.send_response(answer)
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.answers, server.over = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.over.set()
+        server.shutdown()
+
+
+def test_the_report_arrives_with_its_token(machine, server):
+    result = machine.run("--post", server.url, "-r", "gpus>=1", PREFLIGHT_TOKEN="s3cret")
+    assert (result.code, result.stderr) == (1, "")
+    assert server.posts == [("/v1/reports", "Bearer s3cret", result.report)]
+
+
+def test_a_token_file_as_windows_saves_it_and_a_path_of_ones_own(machine, server):
+    (machine.work / "token").write_bytes(b"\xef\xbb\xbffrom-file\r\n")
+    machine.run("--post", f"{server.url}/hook?a=1", "--token-file", "token", PREFLIGHT_TOKEN="other")
+    assert server.posts[0][:2] == ("/hook?a=1", "Bearer from-file")
+
+
+@pytest.mark.parametrize(
+    ("answers", "attempts", "warning"),
+    [([503, 429], 3, ""), ([500] * 9, 4, "500"), ([401], 1, "401"), ([307], 1, "307")],
+)
+def test_retries_are_bounded_and_never_change_the_verdict(machine, server, answers, attempts, warning):
+    server.answers = list(answers)
+    result = machine.run("--post", server.url)
+    assert (result.code, len(server.posts), bool(result.stderr)) == (0, attempts, bool(warning))
+    assert warning in result.stderr
+
+
+def test_a_refused_connection_warns_without_the_password(machine):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        result = machine.run("--post", f"http://me:s3cret@127.0.0.1:{unused.getsockname()[1]}/s3cret")
+    assert result.code == 0
+    assert "refused" in result.stderr
+    assert "s3cret" not in result.stderr
+
+
+@pytest.mark.slow
+def test_a_server_that_trickles_for_ever_meets_the_deadline(machine, server):
+    server.answers = ["trickle"] * 9
+    result = machine.run("--post", server.url, "--timeout", "4")
+    assert result.code == 0
+    assert "not posted" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_hung_driver_leaves_time_to_post(two_gpus, server):
+    two_gpus.nvidia["fail_nvml"] = "hang"
+    assert two_gpus.run("--post", server.url, "--timeout", "12").code == 3
+    assert server.posts[0][2]["verdict"] == "unknown"
+
+
+def test_tls_needs_the_right_authority(machine, server):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(machine.work / "ca.pem")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    url = server.url.replace("http", "https")
+    assert "CERTIFICATE_VERIFY_FAILED" in machine.run("--post", url).stderr
+    assert not server.posts
+    assert machine.run("--post", url, "--ca-file", "ca.pem").stderr == ""
+    assert len(server.posts) == 1

@@ -1,0 +1,110 @@
+"""Drivers and tools that hang, crash and print. That these tests end at all is the proof of the deadline."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from rig.command import in_namespace, processes_with
+from rig.compiled import HERE
+from rig.components import need_namespaces
+
+DEADLINE = ("--timeout", "4")
+
+
+def eventually(condition):
+    until = time.monotonic() + 30
+    while not condition() and time.monotonic() < until:
+        time.sleep(0.02)
+    return condition()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "code"), [([], 3), (["--node"], 3), (["-r", "gpus>=2"], 3), (["-r", "cpus>=1"], 0)]
+)
+def test_a_hung_driver_is_unknown_wherever_its_faults_would_fail(two_gpus, arguments, code):
+    two_gpus.nvidia["fail_nvml"] = "hang"
+    result = two_gpus.run(*DEADLINE, *arguments)
+    assert (result.code, result.status("nvidia"), result.alarms) == (code, "timeout", {"probe.timeout": "warn"})
+    assert "persistence mode" in result.finding("probe.timeout")["fix"]
+    assert eventually(lambda: not processes_with(two_gpus.folder))
+
+
+def test_one_hung_gpu_hides_no_other(two_gpus):
+    two_gpus.gpus[0]["fail_memory"] = "hang"
+    two_gpus.gpus[1]["remap_failed"] = 1
+    result = two_gpus.run(*DEADLINE)
+    assert [gpu["index"] for gpu in result.facts("nvidia")["gpus"]] == [1]
+    assert (result.code, result.alarms) == (1, {"nvidia.remap-failed": "fail", "probe.timeout": "warn"})
+
+
+def test_a_crashed_driver_is_unknown(two_gpus):
+    two_gpus.nvidia["fail_nvml"] = "crash"
+    result = two_gpus.require("gpus>=2")
+    assert (result.code, result.status("nvidia"), result.status("nvidia.cuda")) == (3, "crashed", "ok")
+    assert "SIGSEGV" in result.finding("probe.failed")["summary"]
+
+
+@pytest.mark.slow
+def test_a_slow_driver_is_waited_for(two_gpus):
+    two_gpus.nvidia.update(fail_nvml="slow", fail_cuda="slow")
+    assert two_gpus.require("gpus>=2").report["verdict"] == "pass"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["trap '' TERM; sleep 999", "yes", "sleep 999 &"])
+def test_a_tool_that_only_adds_names_may_hang_or_flood(two_gpus, script):
+    two_gpus.add_command("lspci", script)
+    result = two_gpus.require("pci:10de==2")
+    assert (result.code, result.status("pci")) == (0, "ok")
+    assert eventually(lambda: not processes_with(two_gpus.folder))
+
+
+@pytest.mark.slow
+def test_a_hung_passive_probe_leaves_time_for_slow_work(two_gpus):
+    two_gpus.nvidia["fail_nvml"] = "hang"
+    two_gpus.add_python()
+    assert two_gpus.run("--timeout", "6", "-r", "import:json").code == 0
+
+
+@pytest.mark.slow
+def test_a_process_that_cannot_be_killed_is_abandoned(machine):
+    need_namespaces()
+    dead = machine.folder / "dead"
+    dead.mkdir()
+    prefix = [*in_namespace("true"), sys.executable, HERE / "dead_mount.py", dead]
+    result = machine.run(*DEADLINE, "-r", f"nonempty:{dead},nonempty:/", prefix=prefix, TMPDIR=str(dead))
+    assert result.code == 3
+    assert [outcome["status"] for outcome in result.report["requirements"]] == ["unknown", "met"]
+    assert "state D" in result.finding("probe.timeout")["summary"]
+    assert result.finding("disk.unresponsive")["subject"] == str(dead)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_every_worker_and_tool(two_gpus, number):
+    started = two_gpus.folder / "started"
+    two_gpus.nvidia["fail_nvml"] = "hang"
+    two_gpus.add_command("hl-smi", f"trap '' TERM; touch {started}; sleep 999")
+    with subprocess.Popen(
+        two_gpus.command("--timeout", "999"),
+        env=two_gpus.env,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert eventually(started.exists)
+        process.send_signal(number)
+        assert (process.stderr.read(), process.wait()) == (b"", -number)
+    assert eventually(lambda: not processes_with(two_gpus.folder))
+
+
+def test_an_inherited_ignore_of_sigchld(two_gpus):
+    two_gpus.nvidia["fail_cuda"] = "crash"
+    result = two_gpus.run(prefix=["/usr/bin/env", "--ignore-signal=CHLD"])
+    assert (result.status("nvidia"), result.status("nvidia.cuda")) == ("ok", "crashed")
+
+
+def test_with_few_descriptors_the_probes_take_turns(two_gpus):
+    result = two_gpus.require("gpus>=2", prefix=["/bin/sh", "-c", 'ulimit -n 24; exec "$@"', "sh"])
+    assert result.report["verdict"] == "pass"

@@ -1,0 +1,1 @@
+"""Staged machines, stand-ins for hardware, and the real components that tests use."""

@@ -1,0 +1,205 @@
+"""A staged machine: a tree for --root, a PATH, and stand-in driver libraries."""
+
+import os
+import shutil
+import subprocess
+import sys
+from textwrap import dedent
+
+from .command import PREFLIGHT, run
+from .compiled import driver_library
+
+GIB = 2**30
+KERNEL = "6.8.0-50-generic"
+DRIVER = "570.148.08"
+H100 = {
+    "name": "NVIDIA H100 80GB HBM3",
+    "vbios": "96.00.99.00.01",
+    "capability": 90,
+    "memory": 81559 * 2**20,
+    "used": 0,
+    "pid": 0,
+    "compute_mode": 0,
+    "persistence": 1,
+    "mig": 0,
+    "ecc": 0,
+    "remapped": 0,
+    "recovery": 0,
+    "clock_events": 0x1,
+    "temperature": 31,
+    "slowdown_at": 89,
+    "max_operating": 87,
+    "width": 16,
+    "max_width": 16,
+    "generation": 5,
+    "max_generation": 5,
+}
+
+
+def gpu_address(index):
+    return f"0000:{0x1A + index:02x}:00.0"
+
+
+def gpu_uuid(index, kind="GPU"):
+    return f"{kind}-{0xA0000000 + index * 0x01010101 % 0x50000000:08x}-1111-2222-3333-{index:012x}"
+
+
+class Machine:
+    """It starts as a healthy host without accelerators or Python."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.root, self.bin, self.lib, self.work = (folder / name for name in ("root", "bin", "lib", "work"))
+        for path in (self.root / "dev", self.bin, self.lib, self.work):
+            path.mkdir(parents=True)
+        (self.root / "dev/shm").mkdir()
+        self.env = {"PATH": str(self.bin), "LD_LIBRARY_PATH": str(self.lib), "STAGED_NVIDIA": str(folder / "nvidia")}
+        self.nvidia = {}
+        self.gpus = []
+        self.write("/proc/sys/kernel/osrelease", KERNEL)
+        self.write("/proc/meminfo", "MemTotal: 536870912 kB\nMemAvailable: 500000000 kB\nHugePages_Total: 0")
+        self.write("/proc/cpuinfo", "model name\t: Staged CPU\nflags\t\t: fpu sse4_2 avx avx2")
+        self.write("/proc/uptime", "200000.00 100.00")
+        self.write("/dev/kmsg", "6,1,0,-;Linux version 6.8.0 (builder@staged)")
+        self.load_module("ext4")
+        self.add_pci("0000:00:00.0", 0x8086, 0x09A2, 0x060000)
+
+    def path(self, path):
+        return self.root / path.lstrip("/")
+
+    def write(self, path, text=""):
+        self.path(path).parent.mkdir(parents=True, exist_ok=True)
+        self.path(path).write_text(f"{text}\n")
+
+    def append(self, path, line):
+        self.write(path, (self.path(path).read_text() if self.path(path).exists() else "") + line)
+
+    def remove(self, *paths):
+        for path in map(self.path, paths):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def add_command(self, name, script):
+        (self.bin / name).write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\n{dedent(script)}\n")
+        (self.bin / name).chmod(0o755)
+
+    def in_container(self):
+        self.write("/.dockerenv")
+
+    def load_module(self, name, version=None):
+        self.append("/proc/modules", f"{name} 16384 0 - Live 0x0000000000000000")
+        self.write(f"/sys/module/{name}/{'version' if version else 'initstate'}", version or "live")
+
+    def unload_module(self, name):
+        lines = self.path("/proc/modules").read_text().splitlines()
+        self.write("/proc/modules", "\n".join(line for line in lines if line.split()[0] != name))
+        self.remove(f"/sys/module/{name}")
+
+    def add_pci(self, address, vendor, device, class_code, driver=None, bridge=None):
+        folder = f"/sys/devices/pci0000:00/{bridge + '/' if bridge else ''}{address}"
+        for name, value in (
+            ("vendor", f"{vendor:#06x}"),
+            ("device", f"{device:#06x}"),
+            ("class", f"{class_code:#08x}"),
+        ):
+            self.write(f"{folder}/{name}", value)
+        header = vendor | device << 16 | class_code << 72
+        self.path(f"{folder}/config").write_bytes(header.to_bytes(64, "little"))
+        self.path("/sys/bus/pci/devices").mkdir(parents=True, exist_ok=True)
+        self.path(f"/sys/bus/pci/devices/{address}").symlink_to(f"../../..{folder.removeprefix('/sys')}")
+        self.bind(address, driver)
+
+    def bind(self, address, driver):
+        link = self.path(f"/sys/bus/pci/devices/{address}/driver")
+        link.unlink(missing_ok=True)
+        if driver:
+            link.symlink_to(f"../../../bus/pci/drivers/{driver}")
+
+    def log(self, message, seconds_ago=60):
+        self.append("/dev/kmsg", f"4,100,{(200000 - seconds_ago) * 10**6},-;{message}")
+
+    def add_library(self, source, name, version, folder=None):
+        folder = folder or self.lib
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in folder.glob(f"{name}.so*"):
+            old.unlink()
+        shutil.copy(driver_library(source), folder / f"{name}.so.{version}")
+        (folder / f"{name}.so.1").symlink_to(f"{name}.so.{version}")
+        return folder / f"{name}.so.{version}"
+
+    def remove_library(self, *names):
+        for path in [path for name in names for path in self.lib.glob(f"{name}.so*")]:
+            path.unlink()
+
+    def add_nvidia(self, count, driver=DRIVER, cuda=12080, bridge=None, **each):
+        """Healthy GPUs with a working driver. Change `gpus[n]` or `nvidia` afterwards; None means not supported."""
+        self.nvidia.update(driver=driver, cuda=cuda)
+        self.add_library("nvml", "libnvidia-ml", driver)
+        self.add_library("cuda", "libcuda", driver)
+        self.load_module("nvidia", driver)
+        self.load_module("nvidia_uvm")
+        self.write("/proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Staged")
+        self.write("/dev/nvidiactl")
+        self.write("/dev/nvidia-uvm")
+        for index in range(count):
+            address = gpu_address(index)
+            self.gpus.append({**H100, "uuid": gpu_uuid(index), "bus_id": f"0000{address.upper()}", **each})
+            self.add_pci(address, 0x10DE, 0x2330, 0x030200, "nvidia", bridge)
+            self.write(f"/dev/nvidia{index}")
+            self.write(f"/proc/driver/nvidia/gpus/{address}/information", f"GPU UUID: \t {gpu_uuid(index)}")
+        return self
+
+    def add_mig(self, index, slices):
+        parts = [
+            {"uuid": gpu_uuid(16 + slot, "MIG"), "memory": 10 * GIB, "used": 0, "pid": 0} for slot in range(slices)
+        ]
+        self.gpus[index].update(mig=1, mig_slots=7, slices=parts, fail_memory=4, fail_processes=4, remapped=None)
+        return [part["uuid"] for part in parts]
+
+    def unload_nvidia(self):
+        self.nvidia.update(fail_nvml=9, fail_cuda=100)
+        self.unload_module("nvidia")
+        self.unload_module("nvidia_uvm")
+        self.remove("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/nvidia-uvm")
+        for index in range(len(self.gpus)):
+            self.bind(gpu_address(index), None)
+
+    def add_python(self, base=sys.executable):
+        """A real, empty environment for the job, first on PATH. Returns its site-packages."""
+        home = self.folder / "job"
+        subprocess.run([base, "-m", "venv", "--without-pip", home], check=True)
+        self.env["PATH"] = f"{home}/bin:{self.env['PATH']}"
+        return next(home.glob("lib/python*/site-packages"))
+
+    def save(self):
+        devices = {-1: {"count": len(self.gpus), **self.nvidia}, **dict(enumerate(self.gpus))}
+        for index, gpu in enumerate(self.gpus):
+            devices.update({(slot + 1) * 1000 + index: part for slot, part in enumerate(gpu.get("slices", []))})
+        rows = [(at, key, value) for at, values in devices.items() for key, value in values.items() if key != "slices"]
+        (self.folder / "nvidia").write_text("".join(f"{at}.{key}={val}\n" for at, key, val in rows if val is not None))
+
+    def command(self, *arguments):
+        self.save()
+        return [PREFLIGHT, "--root", str(self.root), *map(str, arguments)]
+
+    def run(self, *arguments, prefix=(), **env):
+        report = self.folder / "report.json"
+        report.unlink(missing_ok=True)
+        command = [*prefix, *self.command("--output", f"json={report}", *arguments)]
+        return run(command, report=report, cwd=self.work, env={**self.env, **env})
+
+    def require(self, *requirements, **options):
+        return self.run(*(part for text in requirements for part in ("-r", text)), **options)
+
+    def shell(self, line, **env):
+        """A line as a user types it, where `preflight` looks at this machine."""
+        self.save()
+        self.add_command("preflight", f'PATH={self.env["PATH"]} exec {PREFLIGHT} --root {self.root} "$@"')
+        return run(["/bin/bash", "-e", "-c", line], cwd=self.work, env={**self.env, **env})
+
+
+def real_machine(folder, *arguments, prefix=(), **env):
+    """The command on the machine that the tests run on."""
+    report = folder / "report.json"
+    report.unlink(missing_ok=True)
+    command = [*prefix, PREFLIGHT, "--output", f"json={report}", *arguments]
+    return run(command, report=report, cwd=folder, env={**os.environ, **env})

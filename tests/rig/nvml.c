@@ -1,0 +1,142 @@
+/* A stand-in libnvidia-ml. What a setting does not give is "not supported". */
+#include "staged.h"
+
+typedef unsigned int uint;
+typedef unsigned long long u64;
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+
+#define DEVICE ((long)handle - 1)
+#define NEED(topic, key)                      \
+    int failure = trouble(DEVICE, topic);     \
+    if (failure) return failure;              \
+    if (!setting(DEVICE, key)) return NOT_SUPPORTED
+#define TEXT(name, key) \
+    int nvmlDeviceGet##name(void *handle, char *out, uint size) { NEED(key, key); text(DEVICE, key, out, size); return 0; }
+#define NUMBER(name, type, key) \
+    int nvmlDeviceGet##name(void *handle, type *out) { NEED(key, key); *out = number(DEVICE, key, 0); return 0; }
+
+int nvmlInitWithFlags(uint flags) { return trouble(-1, "nvml"); }
+int nvmlShutdown(void) { return 0; }
+const char *nvmlErrorString(int code) { return "staged error"; }
+int nvmlSystemGetDriverVersion(char *out, uint size) { text(-1, "driver", out, size); return 0; }
+int nvmlSystemGetCudaDriverVersion_v2(int *out) { *out = number(-1, "cuda", 0); return 0; }
+int nvmlDeviceGetCount_v2(uint *out) { *out = number(-1, "count", 0); return 0; }
+
+int nvmlDeviceGetHandleByIndex_v2(uint index, void **out) {
+    *out = (void *)(long)(index + 1);
+    return setting(index, "fail_handle") ? trouble(index, "handle") : 0;
+}
+
+TEXT(Name, "name")
+TEXT(UUID, "uuid")
+TEXT(VbiosVersion, "vbios")
+NUMBER(ComputeMode, int, "compute_mode")
+NUMBER(PersistenceMode, int, "persistence")
+NUMBER(MaxMigDeviceCount, uint, "mig_slots")
+NUMBER(RetiredPagesPendingStatus, int, "retirement_pending")
+NUMBER(CurrPcieLinkWidth, uint, "width")
+NUMBER(MaxPcieLinkWidth, uint, "max_width")
+NUMBER(CurrPcieLinkGeneration, uint, "generation")
+NUMBER(MaxPcieLinkGeneration, uint, "max_generation")
+
+/* Only the older names, as on a driver before 535, so that the fallback from the newer ones runs. */
+int nvmlDeviceGetCurrentClocksThrottleReasons(void *handle, u64 *out) {
+    static int asked[1000];
+    NEED("clock_events", "clock_events");
+    *out = number(DEVICE, "clock_events", 0) | (asked[DEVICE]++ ? 0 : number(DEVICE, "clock_blip", 0));
+    return 0;
+}
+
+int nvmlDeviceGetTemperature(void *handle, int sensor, uint *out) {
+    NEED("temperature", "temperature");
+    *out = number(DEVICE, "temperature", 0);
+    return 0;
+}
+
+int nvmlDeviceGetTemperatureThreshold(void *handle, int which, uint *out) {
+    NEED("limits", "slowdown_at");
+    *out = number(DEVICE, which == 1 ? "slowdown_at" : "max_operating", 0);
+    return 0;
+}
+
+int nvmlDeviceGetPciInfo_v3(void *handle, struct { char legacy[16]; uint ids[5]; char bus_id[32]; } *out) {
+    NEED("bus_id", "bus_id");
+    text(DEVICE, "bus_id", out->bus_id, sizeof out->bus_id);
+    return 0;
+}
+
+int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
+    NEED("capability", "capability");
+    *major = number(DEVICE, "capability", 0) / 10;
+    *minor = number(DEVICE, "capability", 0) % 10;
+    return 0;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(void *handle, struct { uint version; u64 total, reserved, free, used; } *out) {
+    NEED("memory", "memory");
+    out->total = number(DEVICE, "memory", 0);
+    out->used = number(DEVICE, "used", 0);
+    out->free = out->total - out->used;
+    return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, uint *count, struct { uint pid; u64 memory; } *out) {
+    NEED("processes", "pid");
+    *count = number(DEVICE, "pid", 0) != 0;
+    if (*count && !out) return INSUFFICIENT_SIZE;
+    if (*count) out->pid = number(DEVICE, "pid", 0), out->memory = -1;
+    return 0;
+}
+
+int nvmlDeviceGetMigMode(void *handle, uint *current, uint *pending) {
+    NEED("mig", "mig");
+    *current = *pending = number(DEVICE, "mig", 0);
+    return 0;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(void *handle, uint slot, void **out) {
+    long device = (slot + 1) * 1000 + DEVICE;
+    *out = (void *)(device + 1);
+    return setting(device, "uuid") ? 0 : NOT_FOUND;
+}
+
+int nvmlDeviceGetTotalEccErrors(void *handle, int uncorrected, int lifetime, u64 *out) {
+    NEED("ecc", "ecc");
+    *out = number(DEVICE, !uncorrected ? "ecc_corrected" : lifetime ? "ecc_lifetime" : "ecc", 0);
+    return 0;
+}
+
+int nvmlDeviceGetRemappedRows(void *handle, uint *corrected, uint *uncorrected, uint *pending, uint *failed) {
+    NEED("remap", "remapped");
+    *corrected = *uncorrected = number(DEVICE, "remapped", 0);
+    *pending = number(DEVICE, "remap_pending", 0);
+    *failed = number(DEVICE, "remap_failed", 0);
+    return 0;
+}
+
+int nvmlDeviceGetRetiredPages(void *handle, int cause, uint *count, u64 *pages) {
+    *count = cause ? number(DEVICE, "retired", 0) : 0;
+    return *count && !pages ? INSUFFICIENT_SIZE : 0;
+}
+
+int nvmlDeviceGetFieldValues(void *handle, int count, struct { uint id, scope; u64 times[2]; uint type, result; u64 value; } *out) {
+    for (int at = 0; at < count; at++) {
+        out[at].result = out[at].id == 230 && setting(DEVICE, "recovery") ? 0 : NOT_SUPPORTED;
+        out[at].value = number(DEVICE, "recovery", 7); /* rubbish unless the result is 0 */
+    }
+    return 0;
+}
+
+int nvmlDeviceGetNvLinkState(void *handle, uint link, uint *active) {
+    NEED("nvlinks", "nvlinks");
+    *active = link < number(DEVICE, "nvlinks", 0);
+    return link < 18 ? 0 : 2;
+}
+
+int nvmlDeviceGetGpuFabricInfoV(void *handle, struct { uint version; char uuid[16]; uint status, clique; char state; uint health; } *out) {
+    NEED("fabric", "fabric_state");
+    out->state = number(DEVICE, "fabric_state", 0);
+    out->status = number(DEVICE, "fabric_status", 0);
+    out->health = number(DEVICE, "fabric_health", 0xAA);
+    return 0;
+}

@@ -1,0 +1,52 @@
+/* Settings for the stand-in libraries: lines of KEY=VALUE in the file that $STAGED_NVIDIA names. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static char settings[1 << 20] = "\n";
+
+__attribute__((constructor)) static void read_settings(void) {
+    FILE *file = fopen(getenv("STAGED_NVIDIA") ? getenv("STAGED_NVIDIA") : "", "r");
+    if (!file) return;
+    size_t size = fread(settings + 1, 1, sizeof settings - 2, file);
+    settings[size + 1] = 0;
+    fclose(file);
+}
+
+/* A device is GPU n, or MIG device m of GPU n as (m + 1) * 1000 + n, or the system as -1. */
+static const char *setting(long device, const char *key) {
+    char needle[128];
+    snprintf(needle, sizeof needle, "\n%ld.%s=", device, key);
+    const char *found = strstr(settings, needle);
+    return found ? found + strlen(needle) : NULL;
+}
+
+static long long number(long device, const char *key, long long otherwise) {
+    const char *value = setting(device, key);
+    return value ? strtoll(value, NULL, 0) : otherwise;
+}
+
+static void text(long device, const char *key, char *out, size_t size) {
+    const char *value = setting(device, key);
+    snprintf(out, size, "%.*s", value ? (int)strcspn(value, "\n") : 0, value ? value : "");
+}
+
+/* The error code that `fail_TOPIC` asks for. It may also ask for a hang, a crash or noise. */
+static int trouble(long device, const char *topic) {
+    char key[64], how[32];
+    snprintf(key, sizeof key, "fail_%s", topic);
+    text(device, setting(device, key) ? key : "fail_all", how, sizeof how);
+    if (!strcmp(how, "hang")) {
+        signal(SIGTERM, SIG_IGN);
+        for (;;) pause();
+    }
+    if (!strcmp(how, "crash")) raise(SIGSEGV);
+    if (!strcmp(how, "slow")) sleep(2);
+    for (int line = 0; !strcmp(how, "print") && line < 20000; line++) {
+        dprintf(1, "driver noise on stdout\n");
+        dprintf(2, "driver noise on stderr\n");
+    }
+    return atoi(how);
+}
