@@ -55,10 +55,6 @@ class Collection:
         self._waiting: list[Probe] = []
         self._tasks: dict[str, Task] = {}
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._waiting or self._tasks)
-
     def skip(self, name: str, reason: str) -> None:
         self._facts.record(name, ProbeResult("skipped", 0, None, reason))
 
@@ -69,9 +65,9 @@ class Collection:
         for probe in probes:
             self._facts.record(probe.name, ProbeResult("timeout", 0, None, "had no time left to run"))
 
-    def run(self, until: float) -> None:
-        """Collect until all is read or `until` comes. Unfinished probes go on running."""
-        while self.busy and time.monotonic() < until:
+    def run(self, until: float, awaited: Sequence[Probe]) -> None:
+        """Collect until these probes are over or `until` comes. Unfinished probes go on running."""
+        while time.monotonic() < until and any(item in self._waiting or item.name in self._tasks for item in awaited):
             self._start_ready()
             self._supervisor.wait(until)
             self._record_finished()

@@ -52,6 +52,12 @@ LAPSED_WAIVER = Fault(
 )
 ALL = (TIMED_OUT, FAILED, NOT_CHECKED, BROKEN_PLUGIN, UNMET, LAPSED_WAIVER)
 
+NOTHING_DEEP = NOT_CHECKED.seen(
+    "--deep found no exercise that fits: there is no accelerator, and no torch or MPI to try",
+    fix="name the job's Python with --python",
+    severity="warn",
+)
+
 
 def lapsed(waiver: Waiver) -> Observation:
     summary = f"the waiver for {waiver.id} expired on {waiver.expires}"

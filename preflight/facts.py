@@ -45,8 +45,10 @@ class Facts:
         #: The requirements, as (name, argument).
         self.required: list[tuple[str, str]] = []
         self.lower_bounds: dict[str, float] = {}
-        #: What already fails the run, for slow probes to know.
+        #: What has gone wrong so far, and whether slow work goes on regardless, for slow probes to know.
         self.failures: list[str] = []
+        self.warnings: list[str] = []
+        self.keep_going = False
         #: A folder for slow probes' files, removed however the run ends.
         self.scratch = ""
         self.results: dict[str, ProbeResult] = {}

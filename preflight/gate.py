@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from . import __version__, engine_faults
+from . import __version__, engine_faults, slow_work
 from .collect import Collection, left_out
 from .config import Settings
-from .errors import Unknown, UsageError, did_you_mean
+from .errors import UsageError, did_you_mean
 from .facts import Facts
 from .host import Host
 from .judge import Judgement, Policy, judge, summarise
-from .plugin import Probe
 from .registry import Registry
 from .report import SCHEMA_VERSION, HostInfo, Report
 from .requirements import Requirement, parse
@@ -37,6 +36,7 @@ class Gate:
         self._registry = registry
         self._started = started
         self._requirements: list[Requirement] = []
+        self._nothing_deep = False
         self._facts = Facts(
             registry.probe_names,
             node=settings.node,
@@ -47,6 +47,7 @@ class Gate:
         for text, place in settings.require:
             self._require(text, place)
         _check_waivers(settings, registry)
+        self._facts.keep_going = settings.keep_going or settings.warn_only
         measures = [registry.measures[item.name] for item in self._requirements if item.name in registry.measures]
         needs_job = settings.deep or any(measure.job_only for measure in measures)
         self._left_out = left_out(registry, settings.only, settings.skip, settings.node and not needs_job)
@@ -69,7 +70,7 @@ class Gate:
         else:
             with progress() if progress else nullcontext() as on_tick:
                 self._collect(on_tick)
-        verdict, outcomes, findings = self._judge(settings.warn_only)
+        verdict, outcomes, findings, _ = self._judge(settings.warn_only)
         return Report(
             schema_version=SCHEMA_VERSION,
             id=os.urandom(16).hex(),
@@ -84,6 +85,7 @@ class Gate:
             mode="node" if settings.node else "job",
             version=__version__,
             summary=summarise(self._registry, self._facts, _time_limited),
+            spokesman=self._spokesman(),
         )
 
     def _require(self, text: str, place: str) -> None:
@@ -97,15 +99,18 @@ class Gate:
 
     def _add_deep(self) -> None:
         if self._settings.deep:
-            for measure in self._registry.measures.values():
-                for text in measure.deep(self._facts) if measure.deep else ():
-                    self._require(text, "--deep")
+            offers = [measure.deep for measure in self._registry.measures.values() if measure.deep]
+            fitting = [text for offer in offers for text in offer(self._facts)]
+            self._nothing_deep = not fitting
+            for text in fitting:
+                self._require(text, "--deep")
 
     def _judge(self, warn_only: bool = False) -> Judgement:
         today = time.strftime("%Y-%m-%d", time.gmtime())
         waivers = [waiver for waiver in self._settings.waivers if waiver.applies_to(self._host.name)]
         valid = [waiver for waiver in waivers if waiver.expires >= today]
-        policy = Policy(self._settings.strict, warn_only, valid, [item for item in waivers if item not in valid])
+        lapsed = [waiver for waiver in waivers if waiver not in valid]
+        policy = Policy(self._settings.strict, warn_only, valid, lapsed, not self._settings.require, self._nothing_deep)
         return judge(self._registry, self._facts, self._requirements, policy, _time_limited)
 
     def _collect(self, on_tick: Callable[[list[Task]], None] | None) -> None:
@@ -119,55 +124,20 @@ class Gate:
                 collection.skip(probe.name, self._left_out.get(probe.name, "nothing requires it"))
             collection.add(probe for probe in probes if not probe.slow)
             # A passive probe that hangs must leave time for slow work that does not depend on it.
-            collection.run(min(self._started + min(self._seconds / 2, PASSIVE_SECONDS), facts.deadline))
+            collection.run(min(self._started + min(self._seconds / 2, PASSIVE_SECONDS), facts.deadline), probes)
             self._add_deep()
-            if slow := self._slow_probes(probes, collection):
-                facts.scratch = cleanup.enter_context(_scratch_folder())
-                collection.add(slow)
+            if slow := slow_work.wanted(probes, facts):
+                facts.scratch = cleanup.enter_context(slow_work.scratch_folder())
+                slow_work.run(slow, collection, facts, self._judge)
             patient = slow or settings.timeout
-            collection.run(facts.deadline if patient else min(facts.deadline, self._started + PASSIVE_SECONDS))
+            collection.run(facts.deadline if patient else min(facts.deadline, self._started + PASSIVE_SECONDS), probes)
             collection.stop()
 
-    def _slow_probes(self, probes: list[Probe], collection: Collection) -> list[Probe]:
-        wanted = [probe for probe in probes if _is_wanted(probe, self._facts)]
-        if not wanted or self._settings.keep_going or self._settings.warn_only:
-            return wanted
-        so_far = self._judge()
-        if so_far.verdict != "fail":
-            return wanted
-        unmet = [outcome for outcome in so_far.outcomes if outcome.status == "unmet"]
-        failures = [f"{outcome.requirement}: {outcome.reason}" for outcome in unmet]
-        faults = [finding.summary for finding in so_far.findings if finding.severity != "info"]
-        self._facts.failures = failures or faults[:1]
-        for probe in wanted:
-            collection.skip(probe.name, "a cheaper check failed first (--keep-going runs it anyway)")
-        return [probe for probe in wanted if probe.with_peers]
-
-
-def _is_wanted(probe: Probe, facts: Facts) -> bool:
-    try:
-        return probe.slow is not None and probe.slow(facts)
-    except Unknown:
-        return False
-    except Exception:  # a plug-in's slip: its worker will meet it too, and report it
-        return True
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[str]:
-    """Empty where no folder can be written: imports need none."""
-    import shutil
-    import tempfile
-
-    try:
-        folder = tempfile.mkdtemp(prefix="preflight-")
-    except OSError:
-        yield ""
-        return
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    def _spokesman(self) -> str:
+        for probe in self._registry.probes.values() if self._settings.saved_report is None else ():
+            if probe.spokesman and (typed := self._facts.partial(probe.facts)) is not None:
+                return probe.spokesman(typed)
+        return ""
 
 
 @contextmanager

@@ -25,12 +25,18 @@ class Policy(NamedTuple):
     warn_only: bool = False
     waivers: Sequence[Waiver] = ()
     lapsed_waivers: Sequence[Waiver] = ()
+    #: The user required nothing, so that every node fault counts, whatever --deep has added.
+    unasked: bool = False
+    #: --deep found no exercise that fits.
+    nothing_deep: bool = False
 
 
 class Judgement(NamedTuple):
     verdict: Verdict
     outcomes: list[Outcome]
     findings: list[Finding]
+    #: A fault that would have failed the run was not ruled out.
+    unchecked: bool
 
 
 class _Judged(NamedTuple):
@@ -44,7 +50,7 @@ def judge(
     registry: Registry, facts: Facts, requirements: Sequence[Requirement], policy: Policy, guard: Guard = nullcontext
 ) -> Judgement:
     judged = [_judge_requirement(requirement, registry, facts, guard) for requirement in requirements]
-    whole_node = facts.node or not requirements
+    whole_node = facts.node or policy.unasked or not requirements
     used = {name for item in judged for name in item.uses}
 
     def would_fail(fault: Fault) -> bool:
@@ -54,6 +60,7 @@ def judge(
         return fault.scope == "node" and fault.severity == "fail" and touched
 
     observations, gaps, unchecked = _run_checks(registry, facts, guard, would_fail, whole_node)
+    gaps += [own.NOTHING_DEEP] if policy.nothing_deep else []
     observations = _root_causes(observations) + [own.lapsed(waiver) for waiver in policy.lapsed_waivers]
     weighed = (_weigh(observation, judged, whole_node, facts.node, policy) for observation in observations)
     findings = [finding for finding in weighed if finding]
@@ -74,7 +81,7 @@ def judge(
         verdict = "unknown"
     else:
         verdict = "warn" if any(finding.severity == "warn" for finding in findings) else "pass"
-    return Judgement("warn" if policy.warn_only and verdict != "pass" else verdict, outcomes, findings)
+    return Judgement("warn" if policy.warn_only and verdict != "pass" else verdict, outcomes, findings, unchecked)
 
 
 def _judge_requirement(requirement: Requirement, registry: Registry, facts: Facts, guard: Guard) -> _Judged:

@@ -20,8 +20,10 @@ class Probe(NamedTuple):
     needs: tuple[type, ...]
     absent: Callable[[Any], bool] | None
     slow: Callable[[Facts], bool] | None
+    alone: bool
     job_only: bool
-    with_peers: bool
+    with_peers: Callable[[Facts], bool] | None
+    spokesman: Callable[[Any], str] | None
     if_stuck: str
 
 
@@ -32,17 +34,21 @@ def probe(
     needs: tuple[type, ...] = (),
     absent: Callable[[T], bool] | None = None,
     slow: Callable[[Facts], bool] | None = None,
+    alone: bool = False,
     job_only: bool = False,
-    with_peers: bool = False,
+    with_peers: Callable[[Facts], bool] | None = None,
+    spokesman: Callable[[T], str] | None = None,
     if_stuck: str = "",
 ) -> Callable[[Callable[[Host, Facts], T | Iterator[T]]], Probe]:
     """Declare a reader. It runs in a worker process and returns a dataclass, or yields it as it fills.
 
     needs: facts to read first. absent: whether the facts say that the subject is not on this machine.
-    slow: run after the passive probes, and only if this is true. job_only: `--node` leaves it out.
-    with_peers: other machines wait for it, so it runs even after a failure. if_stuck: the fix for a timeout.
+    slow: run after the passive probes, and only if this is true. alone: slow work that no other may disturb.
+    job_only: `--node` leaves it out. if_stuck: the fix for a timeout.
+    with_peers: whether other machines wait for it; it then runs last, and even after a failure.
+    spokesman: the machine, if any, that prints the verdict in this one's place.
     """
-    return lambda read: Probe(name, facts, read, needs, absent, slow, job_only, with_peers, if_stuck)
+    return lambda read: Probe(name, facts, read, needs, absent, slow, alone, job_only, with_peers, spokesman, if_stuck)
 
 
 class Reading(NamedTuple):

@@ -78,3 +78,4 @@ class Report:
     mode: Scope = "job"
     version: str = ""
     summary: dict[str, str] = field(default_factory=dict)
+    spokesman: str = ""

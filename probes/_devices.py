@@ -31,6 +31,9 @@ class Device(NamedTuple):
     throttled: bool | None = None
     nvlinks: int | None = None
     sibling_nvlinks: int = 0
+    exclusive: bool = False
+    #: What picks it in the job's process: a CUDA or HIP ordinal, or a Gaudi module id.
+    number: int | None = None
 
 
 class Inventory(NamedTuple):

@@ -200,8 +200,9 @@ def inventory(facts: Facts) -> Inventory:
             [f"pid {pid}" for pid in gpu.pids],
             gpu.gfx_target,
             nvlinks=0,
+            number=number,
         )
-        for gpu in visible
+        for number, gpu in enumerate(visible)
     ]
     total = len(amd.gpus) + amd.hidden
     if len(visible) < len(_accessible(amd)):

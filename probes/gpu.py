@@ -57,6 +57,10 @@ def vendor(facts: Facts) -> str:
     return "AMD" if amd.is_counted(facts) else "NVIDIA"
 
 
+def is_present(facts: Facts) -> bool:
+    return nvidia.is_present(facts) or amd.is_present(facts)
+
+
 def inventory(facts: Facts) -> Inventory:
     chosen = vendor(facts)
     own, other = (nvidia, amd) if chosen == "NVIDIA" else (amd, nvidia)

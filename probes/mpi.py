@@ -30,6 +30,7 @@ MIXED = Fault(
     "and the job seems to succeed.",
     "put the matching mpirun first on PATH, or rebuild: pip install --no-binary mpi4py --force-reinstall mpi4py",
     errors=("rank 0 of 1",),
+    explains=("mpi.ranks",),
 )
 AS_ROOT = Fault(
     "mpi.root",

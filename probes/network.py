@@ -21,7 +21,7 @@ NCCL_INTERFACE = Fault(
     "excludes, and a leading = asks for exact names.",
     "correct or unset NCCL_SOCKET_IFNAME, in the environment, ~/.nccl.conf or /etc/nccl.conf",
     errors=("Bootstrap : no socket interface found", "ncclInternalError: Internal check failed"),
-    explains=("allreduce", "allreduce:nccl"),
+    explains=("allreduce:nccl",),
 )
 GLOO_INTERFACE = Fault(
     "gloo.no-interface",

@@ -33,6 +33,9 @@ def render(report: Report) -> str:
 
 
 def lines(report: Report) -> list[Line]:
+    if report.spokesman:
+        mark = _verdict(report).mark
+        return [Line(mark, "", printable(f"{report.host.name}; {report.spokesman} prints the verdict"))]
     overview = dict(report.summary)
     overview = {"host": ", ".join(filter(None, [report.host.name, overview.pop("host", "")])), **overview}
     width = max(map(len, overview)) + 2

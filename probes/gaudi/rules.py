@@ -126,12 +126,19 @@ def visible_cards(facts: Facts) -> list[Card]:
     return cards if facts.node else _masked([card for card in cards if card.reachable], facts)[0]
 
 
+def is_present(facts: Facts) -> bool:
+    gaudi = facts.partial(Gaudi)
+    return bool(gaudi and gaudi.cards) or any(not card.passed_through for card in on_bus(facts, "gaudi"))
+
+
 def _is_broken(card: Card) -> bool:
     return (card.status or "").lower() in _BROKEN
 
 
 def _device(card: Card, facts: Facts) -> Device:
-    device = Device(f"HPU {card.index}", card.title, card.name, card.memory_bytes, card.used_bytes)
+    device = Device(
+        f"HPU {card.index}", card.title, card.name, card.memory_bytes, card.used_bytes, number=card.module_id
+    )
     return device._replace(closed=not facts.node and is_idle(device, facts) is False)
 
 

@@ -98,6 +98,8 @@ def _device(
         throttled=bool(gpu.clock_events & codes.SLOWDOWNS) if gpu and gpu.clock_events is not None else None,
         nvlinks=gpu.nvlinks_active if gpu else None,
         sibling_nvlinks=sibling_nvlinks(gpu, gpus) if gpu else 0,
+        exclusive=mode in ("exclusive", "prohibited"),
+        number=seen.ordinal if seen else None,
     )
     limits = facts.partial(Limits)
     if own.integrated and device.used_bytes is None:

@@ -8,10 +8,10 @@ import sys
 # Until our own imports are done, a file such as json.py in the working folder must not shadow them.
 WORKING_FOLDER = [sys.path.pop(0)] if sys.path and sys.path[0] == "" else []
 
-import json  # noqa: E402
-import os  # noqa: E402
-from importlib import import_module  # noqa: E402
-from typing import Any, Callable, Dict  # noqa: E402
+import json
+import os
+from importlib import import_module
+from typing import Any, Callable, Dict
 
 
 class Unusable(Exception):

@@ -99,12 +99,15 @@ def can_prove(facts: Facts) -> bool:
     return tuple(map(int, (facts[Interpreter].version or "0").split("."))) >= (3, 6)
 
 
+def must_prove(facts: Facts) -> None:
+    if not can_prove(facts):
+        version = facts[Interpreter].version
+        raise Unknown(f"preflight can try things in Python 3.6 and later, and the job's is {version}")
+
+
 def proof_of(facts: Facts, kind: type[Proofs], key: str) -> Proof:
     """One that finished counts, even if another hung the probe."""
-    if not can_prove(facts):
-        raise Unknown(
-            f"preflight can try things in Python 3.6 and later, and the job's is {facts[Interpreter].version}"
-        )
+    must_prove(facts)
     proofs = facts.partial(kind)
     return proofs.results[key] if proofs and key in proofs.results else asked(facts[kind].results, key)
 

@@ -1,0 +1,1 @@
+"""Exercises: work that proves, on the job's own stack, what counting devices cannot."""

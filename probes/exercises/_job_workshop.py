@@ -1,0 +1,159 @@
+"""Runs in the job's interpreter, from Python 3.6 on. It imports torch once, then forks a process for each task.
+
+Requests and replies are lines of JSON. The first request brings the source of the tasks.
+"""
+
+import sys
+
+if sys.path and sys.path[0] == "":  # a file such as json.py in the working folder must not shadow an import
+    del sys.path[0]
+
+import json
+import os
+import re
+import select
+import signal
+import time
+from importlib import import_module
+from typing import Any, Dict, List
+
+MOST_LOG_BYTES = 2**20
+GRACE_SECONDS = 2.0
+
+
+def describe(error: BaseException) -> str:
+    return " ".join("{}: {}".format(type(error).__name__, error).split())[:600]
+
+
+class Child:
+    def __init__(self, functions: Dict[str, Any], task: Dict[str, Any]) -> None:
+        (self.news, news), (self.log, log) = os.pipe(), os.pipe()
+        self.heard = {self.news: bytearray(), self.log: bytearray()}
+        self.open = [self.news, self.log]
+        self.result: Dict[str, Any] = {}
+        self.started = time.monotonic()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                work(functions[task["name"]], task, news, log)
+            finally:
+                os._exit(0)  # a library's threads or exit handlers may hang
+        os.close(news)
+        os.close(log)
+
+    def listen(self) -> None:
+        for pipe in select.select(self.open, [], [], 0)[0]:
+            chunk = os.read(pipe, 2**20)
+            self.heard[pipe] += chunk
+            if not chunk:
+                self.open.remove(pipe)
+        del self.heard[self.log][:-MOST_LOG_BYTES]
+
+    def look(self) -> None:
+        ended, status = os.waitpid(self.pid, os.WNOHANG)
+        self.listen()
+        if ended:
+            self.pid = 0
+            self.result["code"] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            self.finish("died")
+        elif b'{"ending"' in self.heard[self.news] and self.heard[self.news].endswith(b"\n"):
+            self.finish("")
+
+    def finish(self, ending: str) -> None:
+        self.result.update(ending=ending, seconds=time.monotonic() - self.started)
+        for line in self.heard[self.news].decode().split("\n")[:-1]:
+            self.result.update(json.loads(line))
+
+    def end(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+        self.listen()
+        self.result["log"] = self.heard[self.log].decode(errors="replace")
+        for pipe in self.heard:
+            os.close(pipe)
+        # A rank that is killed while it connects leaves these behind. Only what it made itself is removed.
+        for path in re.findall(r"bytes of shared memory in (/dev/shm/nccl-\w+)", self.result["log"]):
+            try:
+                os.unlink(path)
+            except OSError:
+                continue
+
+
+def work(function: Any, task: Dict[str, Any], news: int, log: int) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(task["env"])
+    with os.fdopen(news, "w", buffering=1) as pipe:
+
+        def begin(stage: str) -> None:
+            pipe.write(json.dumps({"stage": stage}) + "\n")
+
+        try:
+            answer = {"ending": "done", "value": function(begin, **task["arguments"])}
+        except BaseException as error:
+            answer = {"ending": "failed", "error": describe(error)}
+        pipe.write(json.dumps(answer) + "\n")
+        # A rank that left now could cut off a peer that is still reading.
+        while True:
+            signal.pause()
+
+
+def await_all(children: List[Child], seconds: float, together: bool) -> None:
+    until, overdue = time.monotonic() + seconds, "hung"
+    running = children
+    while running and time.monotonic() < until:
+        # Nothing is asked of us meanwhile, so a readable stdin has been closed.
+        if 0 in select.select([0] + [pipe for child in running for pipe in child.open], [], [], 0.02)[0]:
+            break
+        for child in running:
+            child.look()
+            if together and child.result.get("ending", "done") != "done":
+                until, overdue = min(until, time.monotonic() + GRACE_SECONDS), "stopped"
+        running = [child for child in running if not child.result]
+    for child in running:
+        child.finish(overdue)
+
+
+def reap(children: List[Child], seconds: float) -> None:
+    """Waits until they have let go of their devices, but not for one that is stuck in a driver."""
+    until = time.monotonic() + seconds
+    for child in children:
+        while child.pid and not os.waitpid(child.pid, os.WNOHANG)[0] and time.monotonic() < until:
+            time.sleep(0.002)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the end of stdin follows, and there is tidying to do
+    functions: Dict[str, Any] = {"__name__": "preflight_tasks"}
+    try:
+        sources = json.loads(sys.stdin.readline())
+        import_module("torch")
+        for source in sources:
+            exec(source, functions)
+    except BaseException as error:
+        replies.write("\npreflight-says:" + json.dumps(describe(error)) + "\n")
+        return
+    replies.write('\npreflight-says:""\n')
+    lasting: List[Child] = []
+    for line in sys.stdin:
+        request = json.loads(line)
+        children = [Child(functions, task) for task in request["tasks"]]
+        await_all(children, request["seconds"], request["together"])
+        if request["lasting"]:
+            lasting += children
+        else:
+            for child in children:
+                child.end()
+            reap(children, GRACE_SECONDS)
+        replies.write("preflight-says:" + json.dumps([child.result for child in children]) + "\n")
+    for child in lasting:
+        child.end()
+    reap(lasting, GRACE_SECONDS)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)

@@ -1,0 +1,69 @@
+"""The facts of the all-reduce exercise. A node is a process that the launcher started, known by its rank there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Member:
+    """What a node says of itself when it arrives."""
+
+    node: int
+    name: str
+    #: How many ranks it brings for each backend that it was asked for.
+    ranks: dict[str, int]
+    versions: dict[str, str]
+    failures: list[str]
+    warnings: list[str]
+    keep_going: bool
+
+
+@dataclass
+class Trial:
+    """One all-reduce among some nodes."""
+
+    nodes: list[int]
+    ranks: int
+    #: One of ENDINGS.
+    ending: str
+    seconds: float
+    #: What went wrong, and the node that saw it most directly.
+    trouble: str = ""
+    witness: int = 0
+    size_bytes: int = 0
+    busbw_bytes_per_second: int = 0
+    #: From NCCL's debug log.
+    nccl_warnings: list[str] = field(default_factory=list)
+    nccl_transports: list[str] = field(default_factory=list)
+
+
+#: From the most telling to the least. `unfinished` met the deadline before it could count as hung.
+ENDINGS = ("died", "wrong", "failed", "hung", "unfinished", "ok")
+
+
+@dataclass
+class Allreduce:
+    VOLATILE = ("trials", "members", "names", "node", "lost")
+
+    node: int
+    names: list[str]
+    members: list[Member] = field(default_factory=list)
+    #: Nodes that arrived, and later stopped answering.
+    lost: list[int] = field(default_factory=list)
+    #: Why this node could not meet the others, or lost touch with them.
+    isolation: str = ""
+    #: Why torch did not load.
+    error: str = ""
+    #: For each backend: the trial of all nodes, then those that narrowed a fault down.
+    trials: dict[str, list[Trial]] = field(default_factory=dict)
+
+    @property
+    def missing(self) -> list[int]:
+        return sorted(set(range(len(self.names))) - {member.node for member in self.members}) if self.members else []
+
+    @property
+    def spokesman(self) -> str:
+        """The node that prints the verdict in this one's place."""
+        heard = self.node and self.members and not self.isolation and 0 not in self.missing + self.lost
+        return self.names[0] if heard else ""

@@ -1,0 +1,109 @@
+"""On a real NVIDIA GPU, against nvidia-smi and torch: ./run-tests -m hardware
+
+The `python` on PATH must have a CUDA build of torch, and the GPUs must be idle.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from preflight_probes.nvidia import _smi
+from rig.command import in_namespace
+from rig.components import need_namespaces
+from rig.machine import real_machine
+
+from preflight import Host
+
+pytestmark = pytest.mark.hardware
+
+COUNT_THROUGH_CUDA = "import torch; print(torch._C._cuda_getDeviceCount())"
+
+
+def output(*command, **env):
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env}).stdout
+
+
+@pytest.fixture(scope="module", autouse=True)
+def listed():
+    fields = "uuid,name,memory.total,compute_cap,driver_version"
+    query = ("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits")
+    lines = output(*query).splitlines() if os.path.exists("/dev/nvidiactl") and shutil.which(query[0]) else []
+    rows = [dict(zip(fields.split(","), line.split(", "))) for line in lines if line.startswith("GPU-")]
+    return rows or pytest.skip("there is no NVIDIA GPU")
+
+
+@contextmanager
+def another_job():
+    script = "import torch; x = torch.zeros(2**31, device='cuda'); print(flush=True); input()"
+    with subprocess.Popen(["python", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        yield
+        holder.communicate(b"\n")
+
+
+def test_the_facts_are_those_of_nvidia_smi(tmp_path, listed):
+    result = real_machine(tmp_path, "-r", f"gpus=={len(listed)},torch.cuda,nccl,gpu.idle")
+    assert result.code == 0
+    for gpu, row in zip(result.facts("nvidia")["gpus"], listed):
+        assert (gpu["uuid"], gpu["name"], gpu["compute_capability"]) == (row["uuid"], row["name"], row["compute_cap"])
+        assert (gpu["memory_bytes"] >> 20, gpu["errors"]) == (int(row["memory.total"]), {})
+    assert result.facts("nvidia")["driver_version"] == listed[0]["driver_version"]
+
+
+@pytest.mark.parametrize("arguments", [[], ["--node"]])
+def test_a_healthy_node_passes(tmp_path, arguments):
+    assert real_machine(tmp_path, *arguments).code == 0
+
+
+def test_the_xml_reader_agrees_with_nvml(tmp_path):
+    same = "uuid address name vbios compute_capability compute_mode persistence_mode mig_enabled ecc_uncorrected"
+    same += " remap_pending remap_failed pcie_max_width pcie_max_generation fabric_state recovery_action"
+    for ours, theirs in zip(real_machine(tmp_path).facts("nvidia")["gpus"], _smi.read(Host()).gpus):
+        assert {name: ours[name] for name in same.split()} == {name: getattr(theirs, name) for name in same.split()}
+
+
+def test_the_build_of_torch_is_what_torch_says(tmp_path):
+    script = "import json, torch; print(json.dumps([torch.cuda.get_arch_list(), torch.cuda.nccl.version()]))"
+    architectures, nccl = json.loads(output("python", "-c", script))
+    result = real_machine(tmp_path, "-r", "nccl")
+    assert sorted(result.facts("torch")["architectures"]) == sorted(architectures)
+    assert result.outcome("nccl")["found"] == ".".join(map(str, nccl[:3]))
+
+
+@pytest.mark.parametrize("mask", ["", "-1", "0", "0,0", "99", "0,99", "99,0", "all", "{uuid}", "{uuid:.12}", "GPU-0,0"])
+def test_a_mask_leaves_what_it_leaves_to_torch(tmp_path, listed, mask):
+    env = {"CUDA_VISIBLE_DEVICES": mask.format(uuid=listed[0]["uuid"])}
+    result = real_machine(tmp_path, "-r", "gpus>=1", **env)
+    assert result.outcome()["found"] == int(output("python", "-c", COUNT_THROUGH_CUDA, **env))
+    assert result.code == 0 or result.outcome()["findings"][0].startswith("cuda.mask-")
+
+
+def test_deep_passes_and_leaves_nothing(tmp_path):
+    before = set(os.listdir("/dev/shm"))
+    result = real_machine(tmp_path, "--deep", "-r", "gpu.tflops>=1")
+    assert result.code == 0
+    assert result.outcome("gpu.compute")["status"] == result.outcome("allreduce:nccl")["status"] == "met"
+    assert set(os.listdir("/dev/shm")) == before
+    assert real_machine(tmp_path, "-r", "gpu.idle").code == 0
+
+
+def test_a_busy_gpu_is_named_and_left_alone(tmp_path):
+    with another_job():
+        idle, exercised = (real_machine(tmp_path, "-r", name) for name in ("gpu.idle", "gpu.compute"))
+    assert (idle.code, idle.outcome()["findings"]) == (1, ["gpu.busy"])
+    assert (exercised.code, "it is busy" in exercised.outcome()["reason"]) == (3, True)
+
+
+def test_nccl_names_the_layer_that_failed(tmp_path):
+    result = real_machine(tmp_path, "-r", "allreduce", NCCL_SOCKET_IFNAME="nosuch0")
+    assert (result.code, sorted(result.outcome()["findings"])) == (1, ["nccl.no-interface", "nccl.sockets-failed"])
+
+
+def test_a_small_shm(tmp_path):
+    need_namespaces()
+    prefix = in_namespace("mount -t tmpfs -o size=64m shm /dev/shm")
+    result = real_machine(tmp_path, "-r", "gpus>=1,shm>=1G", prefix=prefix)
+    assert (result.code, result.outcome("shm")["findings"]) == (1, ["shm.small"])
