@@ -85,11 +85,11 @@ def allreduce(
     sizes: List[int],
 ) -> Dict[str, Any]:
     distributed = torch.distributed
-    begin("opening the device")
+    begin("device start-up")
     accelerator = Accelerator(kind, number)
     if backend == "hccl":
         import_module("habana_frameworks.torch.distributed.hccl")
-    begin("joining the group")
+    begin("the start of the group")
     if "file" in meeting:
         store = distributed.FileStore(meeting["file"], world)
     else:

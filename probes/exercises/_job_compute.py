@@ -73,7 +73,7 @@ def try_product(accelerator: "Accelerator", precision: str, side: int) -> Tuple[
 def compute(
     begin: Callable[[str], None], kind: str, number: Optional[int], block_bytes: int, side: int
 ) -> Dict[str, Any]:
-    begin("opening the device")
+    begin("device start-up")
     accelerator = Accelerator(kind, number)
     torch.default_generator.manual_seed(0)
     begin("the memory test")

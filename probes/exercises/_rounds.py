@@ -105,7 +105,14 @@ class Rounds:
             # Waiting must end early enough to publish who came.
             seconds = max(min(seconds, left - _LEAST_ROUND_SECONDS), 0)
             key = f"{self._key}/{self._gatherings}"
-            arguments = dict(key=key, node=node, nodes=self._present, value=value, seconds=seconds, left=left)
+            arguments = {
+                "key": key,
+                "node": node,
+                "nodes": self._present,
+                "value": value,
+                "seconds": seconds,
+                "left": left,
+            }
             silent = f"{self._record.names[node]} lost touch with the rendezvous on {self._record.names[0]}"
             answers, self._seconds_left = self._on_store("gather", arguments, seconds + _LATE_SECONDS / 2, silent)
         if str(node) not in answers:

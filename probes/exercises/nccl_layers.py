@@ -95,7 +95,7 @@ def _suspect_of_hang(trial: Trial) -> Fault | None:
         return SOCKETS if "NET/Socket" in networks else IB
     if trial.nccl_transports:
         return P2P if "P2P" in trial.nccl_transports else SHM
-    return SOCKETS if len(trial.nodes) > 1 and "opening the device" not in trial.trouble else None
+    return SOCKETS if len(trial.nodes) > 1 and "device start-up" not in trial.trouble else None
 
 
 @check(SHM, P2P, IB, SOCKETS)

@@ -3,21 +3,13 @@
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
-from rig.command import in_namespace, processes_with
+from rig.command import eventually, in_namespace, processes_with
 from rig.compiled import HERE
 from rig.components import need_namespaces
 
 DEADLINE = ("--timeout", "4")
-
-
-def eventually(condition):
-    until = time.monotonic() + 30
-    while not condition() and time.monotonic() < until:
-        time.sleep(0.02)
-    return condition()
 
 
 @pytest.mark.slow

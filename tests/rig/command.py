@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 PREFLIGHT = os.environ.get("PREFLIGHT_COMMAND") or str(Path(sys.executable).parent / "preflight")
@@ -63,3 +64,10 @@ def processes_with(marker):
         except OSError:
             continue
     return found
+
+
+def eventually(condition):
+    until = time.monotonic() + 60
+    while not condition() and time.monotonic() < until:
+        time.sleep(0.02)
+    return condition()

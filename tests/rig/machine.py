@@ -8,6 +8,7 @@ from textwrap import dedent
 
 from .command import PREFLIGHT, run
 from .compiled import driver_library
+from .components import tool
 
 GIB = 2**30
 KERNEL = "6.8.0-50-generic"
@@ -54,6 +55,7 @@ class Machine:
             path.mkdir(parents=True)
         (self.root / "dev/shm").mkdir()
         self.env = {"PATH": str(self.bin), "LD_LIBRARY_PATH": str(self.lib), "STAGED_NVIDIA": str(folder / "nvidia")}
+        self.env["CUDA_HOME"] = str(folder)  # or the real machine's nvcc would be found
         self.nvidia = {}
         self.gpus = []
         self.write("/proc/sys/kernel/osrelease", KERNEL)
@@ -81,6 +83,10 @@ class Machine:
     def add_command(self, name, script):
         (self.bin / name).write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\n{dedent(script)}\n")
         (self.bin / name).chmod(0o755)
+
+    def add_tool(self, name, real_name=None):
+        """A real command, which must be started by its own path to find its parts."""
+        self.add_command(name, f'exec {tool(real_name or name)} "$@"')
 
     def in_container(self):
         self.write("/.dockerenv")
@@ -170,6 +176,9 @@ class Machine:
         self.env["PATH"] = f"{home}/bin:{self.env['PATH']}"
         return next(home.glob("lib/python*/site-packages"))
 
+    def configure(self, text):
+        (self.work / "preflight.toml").write_text(dedent(text))
+
     def save(self):
         devices = {-1: {"count": len(self.gpus), **self.nvidia}, **dict(enumerate(self.gpus))}
         for index, gpu in enumerate(self.gpus):
@@ -186,6 +195,11 @@ class Machine:
         report.unlink(missing_ok=True)
         command = [*prefix, *self.command("--output", f"json={report}", *arguments)]
         return run(command, report=report, cwd=self.work, env={**self.env, **env})
+
+    def judge(self, saved, *arguments):
+        report = self.folder / "again.json"
+        command = [PREFLIGHT, "--from", saved, "--output", f"json={report}", *arguments]
+        return run(command, report=report, cwd=self.work, env=self.env)
 
     def require(self, *requirements, **options):
         return self.run(*(part for text in requirements for part in ("-r", text)), **options)

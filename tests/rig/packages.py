@@ -2,7 +2,7 @@
 
 import shutil
 
-from .compiled import shared_library
+from .compiled import HERE, shared_library
 
 MODERN = ("sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120")
 
@@ -40,3 +40,10 @@ def link_torch(site, libraries, tag):
     built = shared_library("", "-Wl,--no-as-needed", *map(str, libraries), f"-Wl,{dynamic},-rpath,{path or '$ORIGIN'}")
     (site / "torch/lib").mkdir(exist_ok=True)
     shutil.copy(built, site / "torch/lib/libtorch_cuda.so")
+
+
+def add_staged_torch(folder, **build):
+    """A folder for PYTHONPATH that lays staged_torch.py over the job's real CPU torch."""
+    add_torch(folder, **build)
+    shutil.copy(HERE / "staged_torch.py", folder / "torch/__init__.py")
+    return str(folder)

@@ -1,0 +1,77 @@
+"""Four nodes in network namespaces, on real torchrun and real gloo."""
+
+import pytest
+from rig.cluster import Cluster
+from rig.components import python_of, tool
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    return Cluster(tmp_path, python_of("old"))
+
+
+def blamed(results, finding_id):
+    """Whom rank 0 names, once it is sure that every node failed."""
+    assert all(result.code == 1 for result in results if result), results
+    assert results[0].outcome("allreduce")["findings"][:1] == [finding_id], results[0]
+    subject = results[0].finding(finding_id)["subject"]
+    assert subject in results[0].stdout
+    return subject
+
+
+def test_healthy_nodes_pass_on_current_torch(tmp_path):
+    cluster = Cluster(tmp_path, python_of("torch"))
+    cluster.stage(3, version="2.12.0+cpu")
+    first, *others = cluster.run(cluster.torchrun)
+    assert (first.code, first.alarms) == (0, {"cluster.versions-differ": "warn"})
+    assert "8 ranks on 4 nodes" in first.stdout
+    assert "torch is 2.12.0+cpu on node 3 (gpu3), and 2.13.0+cpu on 3 others" in first.stdout
+    for node, result in enumerate(others, 1):
+        assert (result.code, result.stdout) == (0, f"WARN  gpu{node}; node 0 (gpu0) prints the verdict\n")
+
+
+def test_a_node_that_never_arrives(cluster):
+    cluster.absent.add(2)
+    assert blamed(cluster.run(cluster.torchrun, "--timeout", "20"), "cluster.node-missing") == "node 2"
+
+
+def test_without_node_0_the_others_speak_for_themselves(cluster):
+    cluster.absent.add(0)
+    for result in cluster.run(cluster.srun, "--timeout", "12")[1:]:
+        assert (result.code, "node 0 (gpu0) never opened the rendezvous" in result.stdout) == (1, True)
+
+
+def test_a_node_that_fails_its_own_checks(cluster):
+    cluster.before[1] = "mount -t tmpfs -o size=64m shm /dev/shm"
+    results = cluster.run(cluster.srun, "-r", "shm>=100m")
+    assert blamed(results, "cluster.node-failed") == "node 1 (gpu1)"
+    assert "/dev/shm holds 64 MiB" in results[0].stdout
+
+
+def test_a_node_that_is_unplugged_midway(cluster):
+    cluster.stage(2, "unplugged")
+    results = cluster.run(cluster.torchrun, hang_seconds=5)
+    assert blamed(results, "cluster.node-lost") == "node 2 (gpu2)"
+    assert "node 2 (gpu2) lost touch" in results[2].stdout
+
+
+def test_a_node_whose_firewall_lets_only_the_rendezvous_through(cluster):
+    rule = "tcp sport != 29500 iifname eth0 drop"
+    table = f"table inet wall {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
+    cluster.before[3] = f"{tool('nft')} '{table}'"
+    assert blamed(cluster.run(cluster.torchrun, hang_seconds=6), "allreduce.bad-node") == "node 3 (gpu3)"
+
+
+@pytest.mark.parametrize(("node", "fault"), [(1, "killed-once"), (0, "corrupt")])
+def test_a_rank_killed_midway_or_a_corrupted_result(cluster, node, fault):
+    cluster.stage(node, fault)
+    assert blamed(cluster.run(cluster.torchrun), "allreduce.bad-node") == f"node {node} (gpu{node})"
+
+
+def test_a_node_with_a_slow_link(cluster):
+    cluster.before[2] = f"{tool('tc')} qdisc add dev eth0 root tbf rate 40mbit burst 64k latency 1s"
+    results = cluster.run(cluster.srun, "-r", "allreduce.busbw>=20MB/s")
+    assert [result.code for result in results] == [1] * 4
+    assert "node 2 (gpu2)" in [finding["subject"] for finding in results[0].findings("allreduce.slow-node")]
