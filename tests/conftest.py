@@ -1,9 +1,14 @@
+import os
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("rig")
 
-from rig.components import MISSING  # noqa: E402
+from rig.command import eventually  # noqa: E402
+from rig.components import MISSING, need_namespaces  # noqa: E402
 from rig.machine import Machine  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
@@ -30,3 +35,26 @@ def machine(tmp_path):
 @pytest.fixture
 def two_gpus(machine):
     return machine.add_nvidia(2)
+
+
+@pytest.fixture
+def cgroup():
+    """Makes a real v1 control group below our own, and gives the prefix that runs a command in it."""
+    need_namespaces()
+    made = []
+
+    def make(controller, **files):
+        own = re.search(f":([^:]*\\b{controller}\\b[^:]*):(.*)", Path("/proc/self/cgroup").read_text())
+        if not own:
+            pytest.skip(f"this machine has no cgroup v1 {controller} controller")
+        folder = Path(f"/sys/fs/cgroup/{own[1]}{own[2]}/preflight-test-{os.getpid()}")
+        folder.mkdir()
+        made.append(folder)
+        for name, value in files.items():
+            (folder / f"{controller}.{name}").write_text(str(value))
+        return ["/bin/sh", "-c", f'echo $$ >{folder}/cgroup.procs && exec "$@"', "sh"]
+
+    yield make
+    for folder in made:
+        eventually(lambda folder=folder: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()

@@ -110,8 +110,8 @@ PCIE_WIDTH = Fault(
     "nvidia.pcie-width",
     "node",
     "warn",
-    "The PCIe link has fewer lanes than both the card and its slot allow. An idle card may drop lanes to save "
-    "power, so that alone is only a note; link speed is never judged.",
+    "The PCIe link has fewer lanes than the card allows. It warns if the card's siblings have more, or if it has "
+    "under half of them under load; otherwise it is a note. Link speed is never judged.",
     "if it stays narrow under load, reseat the card or its riser",
 )
 NVLINK = Fault(
@@ -251,9 +251,9 @@ def _links(facts: Facts, gpu: Gpu) -> Iterator[Observation]:
     if width and most and width < most:
         idle = gpu.clock_events is None or gpu.clock_events & codes.IDLE
         odd_one_out = any((other.pcie_width or 0) > width for other in gpus if other.name == gpu.name)
-        resting = idle and not odd_one_out
-        summary = f"runs at PCIe x{width} of x{most}" + (" while idle" if resting else "")
-        yield PCIE_WIDTH.seen(summary, severity="info" if resting else None)
+        starved = not idle and width < most / 2  # many servers wire a card such as the T4 at half width
+        summary = f"runs at PCIe x{width} of x{most}" + (" while idle" if idle else "")
+        yield PCIE_WIDTH.seen(summary, severity=None if odd_one_out or starved else "info")
     expected = sibling_nvlinks(gpu, gpus)
     switched = bool(on_bus(facts, "nvswitch") or gpu.fabric_state)
     if gpu.nvlinks_active is not None and gpu.nvlinks_active < expected and not gpu.mig_enabled:

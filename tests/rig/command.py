@@ -34,6 +34,19 @@ class Result:
         assert len(found) == 1, self
         return found[0]
 
+    def cause(self, finding_id):
+        """All that a finding tells. It must be the only cause given for the first requirement, which is unmet."""
+        assert (self.code, self.outcome()["status"], self.outcome()["findings"]) == (1, "unmet", [finding_id]), self
+        return self.told(finding_id)
+
+    def told(self, finding_id):
+        finding = self.finding(finding_id)
+        return "\n".join([finding["summary"], *finding["evidence"], finding["fix"]])
+
+    @property
+    def quiet(self):
+        return (self.code, self.report["verdict"], self.alarms) == (0, "pass", {})
+
     def outcome(self, start=""):
         return next(item for item in self.report["requirements"] if item["requirement"].startswith(start))
 
@@ -71,3 +84,7 @@ def eventually(condition):
     while not condition() and time.monotonic() < until:
         time.sleep(0.02)
     return condition()
+
+
+#: A prefix under which root is held to file modes, like any other user.
+UNPRIVILEGED = ["/usr/bin/setpriv", "--bounding-set=-all", "--inh-caps=-all"]

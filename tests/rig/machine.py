@@ -204,11 +204,11 @@ class Machine:
     def require(self, *requirements, **options):
         return self.run(*(part for text in requirements for part in ("-r", text)), **options)
 
-    def shell(self, line, **env):
+    def shell(self, line, prefix=(), **env):
         """A line as a user types it, where `preflight` looks at this machine."""
         self.save()
         self.add_command("preflight", f'PATH={self.env["PATH"]} exec {PREFLIGHT} --root {self.root} "$@"')
-        return run(["/bin/bash", "-e", "-c", line], cwd=self.work, env={**self.env, **env})
+        return run([*prefix, "/bin/bash", "-e", "-c", line], cwd=self.work, env={**self.env, **env})
 
 
 def real_machine(folder, *arguments, prefix=(), **env):

@@ -1,0 +1,96 @@
+import os
+
+import pytest
+from rig.machine import GIB, gpu_address, gpu_uuid
+
+
+@pytest.mark.parametrize(
+    ("state", "finding", "severity", "cause"),
+    [
+        ({"ecc": 2}, "ecc-uncorrectable", "fail", "2 uncorrectable ECC errors"),
+        ({"remap_failed": 1}, "remap-failed", "fail", "replaced"),
+        ({"remap_pending": 1}, "repair-pending", "warn", "remap a bad row"),
+        ({"retirement_pending": 1}, "repair-pending", "warn", "retire a bad page"),
+        ({"retirement_pending": 0, "retired": 63}, "retired-pages", "fail", "63 memory pages"),
+        ({"recovery": 2}, "recovery-action", "fail", "reboot"),
+        ({"fail_handle": 15}, "gpu-lost", "fail", "fallen off the bus"),
+        ({"fail_handle": 999}, "gpu-lost", "fail", "NVML error 999"),
+        ({"fail_all": 15}, "gpu-lost", "fail", "the GPU is lost"),
+        ({"fail_temperature": 999, "fail_ecc": 999}, "query-failed", "fail", "ecc, temperature"),
+        ({"clock_events": 0x88}, "slowdown", "fail", "power brake"),
+        ({"clock_events": 0x48, "temperature": 92}, "slowdown", "fail", "hardware thermal"),
+        ({"clock_events": 0x20}, "slowdown", "warn", "software thermal"),
+        ({"temperature": 89}, "temperature", "fail", "slows down at 89 C"),
+        ({"temperature": 88}, "temperature", "warn", "maximum operating"),
+        ({"width": 1}, "pcie-width", "warn", "x1 of x16"),
+        ({"fabric_state": 3, "fabric_status": 27}, "fabric-manager", "fail", "state: failed"),
+        ({"fabric_state": 3, "fabric_health": 0x9A}, "fabric-unhealthy", "fail", "unhealthy route"),
+        ({"compute_mode": 2}, "compute-prohibited", "warn", "nvidia-smi -i 1 -c DEFAULT"),
+    ],
+)
+def test_a_sick_gpu_is_named_with_its_cause(two_gpus, state, finding, severity, cause):
+    two_gpus.gpus[1].update(state)
+    result = two_gpus.run("--node")
+    assert (result.code, result.alarms) == (int(severity == "fail"), {f"nvidia.{finding}": severity})
+    assert result.finding(f"nvidia.{finding}")["subject"] == f"GPU 1 ({gpu_address(1)}, {gpu_uuid(1)})"
+    assert cause in result.told(f"nvidia.{finding}")
+
+
+NOT_SUPPORTED = dict.fromkeys(["ecc", "remapped", "recovery", "mig", "slowdown_at", "persistence", "vbios"])
+LOOKS_BAD_AND_IS_HEALTHY = {
+    "an idle link at generation 1": {"generation": 1},
+    "idle links that are all narrow": {"width": 2},
+    "cards that are all wired at half width": {"width": 8, "clock_events": 0},
+    "a GeForce that lacks most queries": {"name": "NVIDIA GeForce RTX 4090", **NOT_SUPPORTED},
+    "no NVLink bridge": {"name": "NVIDIA A100-PCIE-40GB", "nvlinks": 0},
+    "12 of 18 NVLinks by design": {"name": "NVIDIA H100 PCIe", "nvlinks": 12},
+    "no fabric on a GH200": {"name": "NVIDIA GH200 480GB", "fabric_state": 0},
+    "a healthy fabric": {"fabric_state": 3, "nvlinks": 18},
+    "the software power cap": {"clock_events": 0x4},
+    "a slowdown that is gone at the second look": {"clock_blip": 0x8},
+    "errors of long ago": {"ecc_lifetime": 7, "ecc_corrected": 900, "remapped": 3},
+    "limits that are offsets": {"slowdown_at": 2, "max_operating": 0},
+    "a free GPU in exclusive mode": {"compute_mode": 3},
+}
+
+
+@pytest.mark.parametrize("state", LOOKS_BAD_AND_IS_HEALTHY.values(), ids=LOOKS_BAD_AND_IS_HEALTHY)
+def test_a_false_alarm_stays_quiet(machine, state):
+    assert machine.add_nvidia(2, **state).run("--strict").quiet
+
+
+def test_one_bad_gpu_hides_no_other(machine):
+    machine.add_nvidia(4)
+    machine.gpus[0]["fail_handle"] = 15
+    machine.gpus[3]["ecc"] = 1
+    assert machine.run("--node").alarms == {"nvidia.gpu-lost": "fail", "nvidia.ecc-uncorrectable": "fail"}
+    assert machine.require("gpus>=4").outcome()["found"] == 3
+
+
+def test_nvlinks_are_held_against_the_siblings(machine):
+    machine.add_nvidia(4, nvlinks=18)
+    assert machine.require("nvlink").quiet
+    machine.gpus[2]["nvlinks"] = 16
+    assert machine.run().alarms == {"nvidia.nvlink-down": "warn"}
+    assert "16 active NVLinks, where its siblings have 18" in machine.require("nvlink").cause("nvidia.nvlink-down")
+    machine.add_pci("0000:05:00.0", 0x10DE, 0x22A3, 0x068000, "nvidia-nvswitch")
+    assert machine.run().alarms == {"nvidia.nvlink-down": "fail"}
+
+
+def test_a_slowdown_breaks_unthrottled(two_gpus):
+    two_gpus.gpus[0]["clock_events"] = 0x20
+    assert "thermal" in two_gpus.require("gpu.unthrottled").cause("nvidia.slowdown")
+
+
+def test_leftover_memory_counts_even_where_its_process_is_hidden(two_gpus):
+    two_gpus.in_container()
+    two_gpus.gpus[1]["used"] = 70 * GIB
+    assert "70 GiB of 79.6 GiB in use" in two_gpus.require("gpu.idle").cause("gpu.busy")
+    assert two_gpus.require("gpus>=2").alarms == {"gpu.busy": "warn"}
+    assert two_gpus.run("--node").quiet
+
+
+def test_an_exclusive_gpu_that_another_holds_is_not_usable(two_gpus):
+    two_gpus.gpus[0].update(compute_mode=3, pid=os.getpid(), used=GIB)
+    assert f"pid {os.getpid()}" in two_gpus.require("gpus>=2").cause("nvidia.exclusive-held")
+    assert two_gpus.run("--node", "-r", "gpus==2").quiet

@@ -1,0 +1,65 @@
+import pytest
+from rig.command import UNPRIVILEGED
+from rig.components import need_namespaces
+from rig.hardware import add_amd, amd_address
+from rig.packages import add_torch
+
+
+def add_rocm_torch(machine):
+    add_torch(machine.add_python(), "2.7.1+rocm6.3", None, "6.3.42131", ("gfx90a", "gfx942", "gfx1030"))
+
+
+def test_amd_gpus_meet_the_same_names(machine):
+    add_amd(machine, 4)
+    add_rocm_torch(machine)
+    assert machine.require("gpus==4,gpu.memory==192G,gpu.name~MI300X,gpu.idle,driver>=6.10,torch.cuda").quiet
+
+
+def test_a_radeon_beside_a_geforce_is_not_a_second_gpu(machine):
+    add_amd(machine.add_nvidia(2), 1, 100306, 0x030000)
+    assert machine.require("gpus==2").quiet
+    add_rocm_torch(machine)
+    assert machine.require("gpus==1").code == 0
+
+
+@pytest.mark.parametrize(
+    ("masks", "count", "invalid"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "3,1"}, 2, False),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-abc1"}, 1, False),
+        ({"ROCR_VISIBLE_DEVICES": "0,0,1"}, 1, True),
+        ({"ROCR_VISIBLE_DEVICES": ""}, 0, True),
+        ({"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "2,3"}, 0, True),
+        ({"HIP_VISIBLE_DEVICES": "0,1", "CUDA_VISIBLE_DEVICES": "0"}, 2, False),
+    ],
+)
+def test_masks(machine, masks, count, invalid):
+    add_amd(machine, 4)
+    result = machine.require("gpus>=4", **masks)
+    assert (result.outcome()["found"], result.outcome()["findings"]) == (count, ["amd.mask-invalid"] * invalid)
+
+
+def test_a_user_outside_the_group_of_kfd(machine):
+    need_namespaces()
+    add_amd(machine, 1)
+    machine.path("/dev/kfd").chmod(0)
+    assert "--group-add 0" in machine.require("gpus>=1", prefix=UNPRIVILEGED).cause("amd.no-access")
+
+
+def test_a_wheel_without_this_gfx_target_and_the_override(machine):
+    add_amd(machine, 1, 100100, 0x030000)
+    add_rocm_torch(machine)
+    assert "gfx1010" in machine.require("torch.cuda").cause("torch.no-kernel")
+    assert machine.require("torch.cuda", HSA_OVERRIDE_GFX_VERSION="10.3.0").quiet
+
+
+def test_uncorrectable_errors_stop_only_a_job_that_sees_them(machine):
+    add_amd(machine, 2)
+    machine.write(f"/sys/bus/pci/devices/{amd_address(1)}/ras/umc_err_count", "ue: 3\nce: 0")
+    assert "3 in umc" in machine.run().told("amd.ras-errors")
+    assert [machine.require("gpus>=1", ROCR_VISIBLE_DEVICES=mask).code for mask in "01"] == [0, 1]
+
+
+def test_an_instinct_without_its_driver(machine):
+    machine.add_pci(amd_address(0), 0x1002, 0x74A1, 0x120000)
+    assert "modprobe amdgpu" in machine.require("gpus>=1").cause("amd.module-not-loaded")

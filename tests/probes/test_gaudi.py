@@ -1,0 +1,61 @@
+import pytest
+from rig.hardware import add_gaudi, gaudi_address
+from rig.packages import add_package
+
+
+@pytest.mark.parametrize("layout", ["accel", "habanalabs"])
+def test_both_layouts_with_and_without_hl_smi(machine, layout):
+    add_gaudi(machine, 8, layout=layout)
+    assert machine.require("hpus==8,hpu.memory>=96G,hpu.driver==1.21,hpu.idle,gpus==0").quiet
+    (machine.bin / "hl-smi").unlink()
+    assert (machine.require("hpus==8").code, machine.require("hpu.idle").code) == (0, 3)
+
+
+def test_an_npu_in_the_same_class_is_no_gaudi(machine):
+    machine.write("/sys/class/accel/accel0/device/vendor", "0x8086")
+    assert machine.require("hpus==0").quiet
+
+
+def test_the_module_is_not_loaded(machine):
+    machine.add_pci(gaudi_address(0), 0x1DA3, 0x1020, 0x120000)
+    assert "habanalabs is not loaded" in machine.require("hpus>=1").cause("gaudi.module-not-loaded")
+
+
+def test_module_ids_are_not_indices(machine):
+    add_gaudi(machine, 4, busy=[0])
+    assert machine.require("hpus==2", HABANA_VISIBLE_MODULES="0,1").quiet
+    assert "HPU 0" in machine.require("hpus>=2", HABANA_VISIBLE_DEVICES="0,1").cause("gaudi.busy")
+    assert "module id 9" in machine.require("hpus>=2", HABANA_VISIBLE_MODULES="0,9").cause("gaudi.mask-invalid")
+    assert machine.run("--node", "-r", "hpus==4", HABANA_VISIBLE_MODULES="0").quiet
+
+
+def test_a_container_with_some_of_the_cards(machine):
+    add_gaudi(machine, 4, listed=[2, 3])
+    machine.in_container()
+    assert machine.require("hpus==2", HABANA_VISIBLE_DEVICES="2,3").quiet
+
+
+@pytest.mark.parametrize(("status", "severity"), [("Needs reset", "fail"), ("In reset after device release", "warn")])
+def test_device_status(machine, status, severity):
+    add_gaudi(machine, 2)
+    machine.write("/sys/class/accel/accel1/device/status", status)
+    assert machine.run("--node").alarms == {"gaudi.device-status": severity}
+
+
+def test_only_internal_ports_count(machine):
+    add_gaudi(machine, 2, ports_down=[9])
+    assert machine.run().finding("gaudi.port-down")["summary"].endswith("internal ports down: 9")
+
+
+@pytest.mark.parametrize(("version", "alarms"), [("1.21.0.555", {}), ("1.20.1.97", {"gaudi.release-mismatch": "warn"})])
+def test_the_software_against_the_drivers_release(machine, version, alarms):
+    add_gaudi(machine, 1)
+    add_package(machine.add_python(), "habana-torch-plugin", version)
+    assert machine.run().alarms == alarms
+
+
+def test_a_hung_hl_smi_is_unknown(machine):
+    add_gaudi(machine, 2)
+    machine.add_command("hl-smi", "sleep 999")
+    result = machine.run("--timeout", "3", "--node")
+    assert (result.code, len(result.facts("gaudi")["cards"])) == (3, 2)

@@ -1,0 +1,127 @@
+import gzip
+
+import pytest
+from rig.components import tool
+from rig.hardware import add_amd, add_gaudi, amd_address, gaudi_address
+from rig.machine import gpu_address, gpu_uuid
+
+DAY = 86400
+
+
+def xid(code, text="pid=1234, name=python"):
+    return f"NVRM: Xid (PCI:{gpu_address(1)[:-2]}): {code}, {text}"
+
+
+def test_a_fatal_xid_fails_with_its_age_although_the_gpu_answers(two_gpus):
+    two_gpus.log(xid(119), seconds_ago=3 * 3600)
+    result = two_gpus.require("gpus>=2")
+    assert (result.code, result.alarms) == (1, {"nvidia.xid-fatal": "fail"})
+    assert all(
+        part in result.told("nvidia.xid-fatal") for part in (gpu_uuid(1), "Xid 119", "3 hours ago", "reset the GPU")
+    )
+    assert two_gpus.require("gpus>=1", CUDA_VISIBLE_DEVICES="0").code == 0
+
+
+def test_an_applications_xid_is_a_note_unless_the_config_says_otherwise(two_gpus):
+    for code in (13, 31, 43, 45, 94, 109):
+        two_gpus.log(xid(code))
+    result = two_gpus.run("--node", "--strict")
+    assert (result.quiet, len(result.findings("nvidia.xid-application"))) == (True, 6)
+    two_gpus.configure("thresholds.xid.fatal = [109]")
+    assert two_gpus.run().alarms == {"nvidia.xid-fatal": "fail"}
+
+
+def test_an_old_xid_is_history_and_the_window_can_be_set(two_gpus):
+    two_gpus.log(xid(79), seconds_ago=2 * DAY)
+    result = two_gpus.run()
+    assert (result.quiet, "2 days ago" in result.told("nvidia.xid-fatal")) == (True, True)
+    two_gpus.configure("thresholds.kernel_log.window_hours = 72")
+    assert two_gpus.run().code == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  570.148.08",
+        xid(154, "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)"),
+    ],
+)
+def test_a_reload_or_a_reset_clears_only_what_came_before(two_gpus, line):
+    two_gpus.log(xid(48))
+    two_gpus.log(line)
+    assert two_gpus.run().quiet
+    two_gpus.log(xid(48))
+    assert two_gpus.run().code == 1
+
+
+@pytest.mark.parametrize(
+    ("lines", "alarms"),
+    [
+        ([f"NVRM: GPU {gpu_address(1)}: GPU has fallen off the bus."], {"nvidia.xid-fatal": "fail"}),
+        (["nvidia-nvswitch1: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 3 LTSSM Fault Up"], {"nvidia.sxid": "fail"}),
+        (["nvidia-nvswitch1: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 3 egress"], {"nvidia.sxid": "warn"}),
+        ([f"nvidia {gpu_address(0)}: PCIe Bus Error: severity=Uncorrected (Fatal), type=x"], {"pci.aer-fatal": "fail"}),
+        ([f"nvidia {gpu_address(0)}: PCIe Bus Error: severity=Uncorrected (Non-Fatal), type=x"], {}),
+        ([f"amdgpu {amd_address(0)}: amdgpu: GPU reset begin!"], {"amd.reset": "fail"}),
+        (
+            [f"amdgpu {amd_address(0)}: amdgpu: GPU reset{end}!" for end in (" begin", "(1) succeeded")],
+            {"amd.reset": "warn"},
+        ),
+        ([f"habanalabs {gaudi_address(0)}: Failed to reset! Device is NOT usable"], {"gaudi.reset": "fail"}),
+    ],
+)
+def test_other_events(two_gpus, lines, alarms):
+    add_amd(two_gpus, 1)
+    add_gaudi(two_gpus, 1)
+    for line in lines:
+        two_gpus.log(line)
+    assert two_gpus.run("--node").alarms == alarms
+
+
+def test_a_lost_gpu_and_its_xid_are_one_finding(two_gpus):
+    two_gpus.gpus[1]["fail_handle"] = 15
+    two_gpus.log(xid(79))
+    result = two_gpus.require("gpus>=2")
+    assert ("Xid 79" in result.cause("nvidia.gpu-lost"), list(result.alarms)) == (True, ["nvidia.gpu-lost"])
+
+
+def test_an_unreadable_log_is_said_to_be_not_checked(two_gpus):
+    two_gpus.remove("/dev/kmsg")
+    result = two_gpus.run()
+    assert (result.code, "not checked" in result.told("kernel-log.not-checked")) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "[ 1234.5678] ",
+        "[Mon Jan  6 10:00:00 2020] ",
+        "Jan  6 10:00:00 gpu0 kernel: ",
+        "\ufeff2020-01-06T10:00:00+0100 ",
+    ],
+)
+def test_a_saved_log_counts_whatever_its_age(machine, start):
+    (machine.work / "saved.log").write_text(f"{start}{xid(79)}\r\n")
+    assert machine.run("--kernel-log", "saved.log").alarms == {"nvidia.xid-fatal": "fail"}
+
+
+@pytest.mark.parametrize("data", [gzip.compress(xid(79).encode()), xid(79).encode("utf-16")])
+def test_a_log_that_is_not_plain_text_does_not_pass(machine, data):
+    (machine.work / "saved.log").write_bytes(data)
+    result = machine.run("--kernel-log", "saved.log")
+    assert (result.code, "not plain text" in result.stdout) == (3, True)
+
+
+@pytest.mark.slow
+def test_a_gigabyte_of_log_in_a_tenth_of_that_memory(machine):
+    with open(machine.work / "huge.log", "w") as log:
+        log.write(f"[1.0] {xid(13)}\n" * 100_000)
+        log.seek(2**30)  # a hole, which reads as one endless line
+        log.write(f"\n[2.0] {xid(79)}\n")
+    result = machine.run(
+        "--kernel-log", "huge.log", "--only", "kernel-log", prefix=[tool("prlimit"), f"--data={10**8}"]
+    )
+    assert [(event["code"], event["count"]) for event in result.facts("kernel-log")["events"]] == [
+        (13, 100_000),
+        (79, 1),
+    ]

@@ -1,0 +1,86 @@
+"""The step of each pipeline in examples/, run as it is written there."""
+
+import re
+
+import pytest
+import yaml
+from rig.command import UNPRIVILEGED, in_namespace
+from rig.components import REPOSITORY, component, need_namespaces, python_of
+from rig.hardware import add_gaudi
+from rig.machine import GIB
+from rig.packages import add_package, add_torch
+
+# A Horovod that is built with NCCL needs nvcc and a GPU toolchain; the real one, without NCCL, runs in its own test.
+HOROVOD_WITH_NCCL = {
+    "horovod/__init__.py": "__version__ = '0.24.2'",
+    "horovod/torch.py": "init = shutdown = mpi_built = nccl_built = lambda: True\nallreduce = lambda tensor: tensor",
+}
+
+
+def pipeline(name):
+    return yaml.safe_load((REPOSITORY / "examples/pipelines" / name).read_text())
+
+
+def with_shm(machine, size, setup="true"):
+    need_namespaces()
+    machine.in_container()
+    return in_namespace(f"mount -t tmpfs -o size={size} shm {machine.path('/dev/shm')}; {setup}")
+
+
+def unmet(result):
+    assert result.code == 1, result
+    return re.findall(r"^FAIL  (\S+) +found", result.stdout, re.MULTILINE)
+
+
+@pytest.mark.slow
+def test_lightning_on_gpus(machine):
+    step = pipeline("lightning-gpu.azure.yml")["jobs"][0]["steps"][0]["bash"]
+    machine.add_nvidia(2, name="Tesla V100-SXM2-16GB", capability=70)
+    add_package(machine.folder / "extra", "horovod", "0.24.2", HOROVOD_WITH_NCCL)
+    machine.env["PATH"] = f"{python_of('old').parent}:{machine.bin}"
+    machine.env["LD_LIBRARY_PATH"] += f":{component('nccl/nvidia/nccl/lib')}"
+    machine.env["PYTHONPATH"] = str(machine.folder / "extra")
+    result = machine.shell(step, prefix=with_shm(machine, "512m"))
+    assert result.code == 0, result
+    assert unmet(machine.shell(step, prefix=with_shm(machine, "64m"), CUDA_VISIBLE_DEVICES="0")) == [
+        "gpus>=2",
+        "shm>=512m",
+    ]
+    (machine.folder / "extra/horovod/torch.py").write_text("")
+    assert unmet(machine.shell(step, prefix=with_shm(machine, "512m"))) == ["strategy:horovod", "horovod.nccl"]
+
+
+def test_lightning_on_gaudi(machine):
+    step = pipeline("lightning-gaudi.azure.yml")["jobs"][0]["steps"][0]["bash"]
+    add_gaudi(machine, 8)
+    add_torch(machine.add_python(), "1.11.0a0+gitd9e7d2f", cuda=None)
+    assert machine.shell(step, prefix=with_shm(machine, "4g")).code == 0
+    machine.write("/sys/class/accel/accel5/device/status", "Disabled")
+    assert unmet(machine.shell(step, prefix=[*with_shm(machine, "4g"), *UNPRIVILEGED])) == ["hpus>=8", "cap:sys_nice"]
+
+
+def test_oneflows_benchmark(two_gpus):
+    job = pipeline("oneflow-benchmark.github.yml")["jobs"]["benchmark"]
+    dataset = two_gpus.folder / "dataset"
+    step = job["steps"][0]["run"].replace("/dataset", str(dataset))
+    (dataset / "imagenet").mkdir(parents=True)
+    add_package(two_gpus.add_python(), "oneflow", "0.9.0", {"oneflow/__init__.py": ""})
+    two_gpus.gpus[0].update(used=70 * GIB, pid=4242)
+    assert two_gpus.shell(step, prefix=with_shm(two_gpus, "8g"), **job["env"]).code == 0
+    two_gpus.gpus[1]["used"] = 20 * GIB
+    (dataset / "imagenet").rmdir()
+    result = two_gpus.shell(step, prefix=with_shm(two_gpus, "8g"), **{**job["env"], "ONEFLOW_WHEEL_PATH": ""})
+    assert unmet(result) == ["gpu.idle", f"nonempty:{dataset}", "env:ONEFLOW_WHEEL_PATH"]
+
+
+@pytest.mark.slow
+def test_horovod_on_travis(machine):
+    step = pipeline("horovod.travis.yml")["before_script"][0]
+    machine.env["PATH"] = f"{component('horovod/bin')}:{machine.bin}"
+    result = machine.shell(step, MPI="mpich")
+    assert (result.code, "for tensorflow, usable" in result.stdout) == (0, True)
+    assert unmet(machine.shell(step, MPI="openmpi")) == ["mpi.flavor==openmpi"]
+
+
+def test_a_cuda_wheel_with_no_gpu_stops_nobody(machine):
+    assert machine.run("--python", python_of("old"), "-r", "torch").quiet
