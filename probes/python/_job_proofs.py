@@ -157,6 +157,16 @@ def prove_torch_nccl(_: str) -> str:
     return str(version) if isinstance(version, int) else ".".join(map(str, version[:3]))
 
 
+def describe(error: BaseException) -> str:
+    """With the module that raised it, which is often not the one that was asked for."""
+    where, frames = "", error.__traceback__
+    while frames:
+        name = frames.tb_frame.f_globals.get("__name__", "")
+        where, frames = where if name == "__main__" or "importlib" in name else name, frames.tb_next
+    text = " ".join("{}: {}".format(type(error).__name__, error).split())[:600]
+    return "{} (in {})".format(text, where) if where else text
+
+
 def main(proof: str, argument: str) -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -167,9 +177,9 @@ def main(proof: str, argument: str) -> None:
     try:
         result = {"works": True, "text": prove(argument)}
     except BaseException as error:
-        text = str(error) if isinstance(error, Unusable) else "{}: {}".format(type(error).__name__, error)
+        text = str(error) if isinstance(error, Unusable) else describe(error)
         missing = getattr(error, "name", None) if isinstance(error, ModuleNotFoundError) else None
-        result = {"works": False, "text": " ".join(text.split())[:600], "missing": missing}
+        result = {"works": False, "text": text, "missing": missing}
     answer.write("\npreflight-says:" + json.dumps(result) + "\n")
     answer.flush()
     os._exit(0)  # a library's threads or exit handlers may hang

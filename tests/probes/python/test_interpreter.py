@@ -25,7 +25,7 @@ def test_python_3_6_as_the_jobs(machine):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        ("import no_such_dependency", "No module named 'no_such_dependency'"),
+        ("import no_such_dependency", "No module named 'no_such_dependency' (in broken)"),
         ("import os; os.kill(os.getpid(), 4)", "killed by SIGILL"),
         ("raise SystemExit(0)", "SystemExit"),
         ("import os; os._exit(0)", "exited with status 0"),
