@@ -35,7 +35,7 @@ if __name__ == "__main__":
         machine = staged(Path(folder))
         options = {"env": machine.env, "cwd": machine.work}
         commands = {
-            "python -c pass": [Path(folder, "job/bin/python"), "-c", "pass"],
+            "python -c pass": [sys.executable, "-c", "pass"],
             "full run": machine.command("-r", "gpus>=8,torch.cuda,nccl"),
             "--only nvidia": machine.command("-r", "gpus>=8", "--only", "nvidia"),
         }

@@ -1,6 +1,5 @@
 """Times commands side by side."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -11,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for the rig
 
 
 def medians(commands, runs, **options):
-    """Seconds for each command. They take turns, so that a busy moment hits all alike; the first turn is not counted."""
+    """Seconds for each command. They take turns, so that a busy moment hits all alike. The first turn warms up."""
     samples = {name: [] for name in commands}
     for _ in range(runs + 1):
         for name, command in commands.items():
@@ -23,5 +22,9 @@ def medians(commands, runs, **options):
 
 def peak_megabytes(command, **options):
     """The largest resident set of the command or of any process that it waited for."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
-    return os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6
+    # A child starts with its parent's peak, so a small process stands in between.
+    script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    output = subprocess.check_output(
+        [sys.executable, "-S", "-c", script, *command], stderr=subprocess.DEVNULL, **options
+    )
+    return int(output.split()[-1]) * 1024 / 1e6

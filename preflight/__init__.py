@@ -4,6 +4,7 @@ from .errors import PreflightError, Unknown, UsageError
 from .facts import Facts, Threshold
 from .host import Completed, Host
 from .plugin import Argument, Fault, Observation, Reading, check, measure, probe, summary
+from .records import field, record
 from .report import Finding, Outcome, ProbeResult, Report, Severity
 from .values import COUNT, FLAG, NUMBER, RATE, SIZE, TEXT, UNLIMITED, VERSION, Kind, Value, plural, version_numbers
 
@@ -37,9 +38,11 @@ __all__ = [
     "UsageError",
     "Value",
     "check",
+    "field",
     "measure",
     "plural",
     "probe",
+    "record",
     "summary",
     "version_numbers",
 ]

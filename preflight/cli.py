@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from . import options, redirect, registry
 from .errors import UsageError, describe
@@ -40,6 +42,16 @@ def main(arguments: list[str] | None = None) -> int:
         # Python's own status for this is 1, which would blame the machine.
         say(f"could not tell, after an internal error: {describe(error)}")
         return EXIT_CODES["unknown"]
+
+
+def run() -> NoReturn:
+    """The installed command. Nothing here lives long enough to need collecting, or tearing down at the end."""
+    gc.disable()
+    code = main()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)
 
 
 def _run_command(name: str, arguments: list[str]) -> int:

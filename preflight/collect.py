@@ -6,14 +6,17 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
-from .errors import UsageError, did_you_mean
+from .errors import UsageError, did_you_mean, explain_error
 from .facts import KNOCK_ON, Facts
 from .host import Host
 from .plugin import Probe
 from .registry import Registry
-from .report import ProbeResult
+from .report import ProbeResult, ProbeStatus
 from .runner import Supervisor, Task
+
+_TURN_SECONDS = 0.1
 
 
 def left_out(registry: Registry, only: Sequence[str], skip: Sequence[str], without_job: bool) -> dict[str, str]:
@@ -44,8 +47,30 @@ def _matching(registry: Registry, option: str, patterns: Sequence[str]) -> set[s
     return matched
 
 
+class _Shift:
+    """The probes that one worker runs in turn. The first is the one that it is at."""
+
+    def __init__(self, probes: list[Probe], task: Task) -> None:
+        self.probes, self.task = probes, task
+        self.since = time.monotonic()
+        self.latest: _Frame | None = None
+
+
+class _Frame(NamedTuple):
+    typed: object
+    plain: dict[str, Any] | None
+    status: ProbeStatus
+    error: str = ""
+    #: Set once the probe is over.
+    seconds: float | None = None
+
+
 class Collection:
-    """Fills `facts` from workers."""
+    """Fills `facts` from workers.
+
+    Starting a worker costs more than most probes do, so light probes take turns in one. If one of them dawdles or
+    kills it, those behind it get workers of their own.
+    """
 
     def __init__(self, registry: Registry, host: Host, facts: Facts, supervisor: Supervisor) -> None:
         self._names = registry.probe_names
@@ -53,45 +78,49 @@ class Collection:
         self._facts = facts
         self._supervisor = supervisor
         self._waiting: list[Probe] = []
-        self._tasks: dict[str, Task] = {}
+        self._shifts: list[_Shift] = []
 
     def skip(self, name: str, reason: str) -> None:
         self._facts.record(name, ProbeResult("skipped", 0, None, reason))
 
     def add(self, probes: Iterable[Probe]) -> None:
-        probes = list(probes)
-        needed = {need for probe in probes for need in probe.needs}
-        self._waiting += sorted(probes, key=lambda probe: probe.facts not in needed)
         for probe in probes:
+            self._waiting.append(probe)
             self._facts.record(probe.name, ProbeResult("timeout", 0, None, "had no time left to run"))
 
     def run(self, until: float, awaited: Sequence[Probe]) -> None:
         """Collect until these probes are over or `until` comes. Unfinished probes go on running."""
-        while time.monotonic() < until and any(item in self._waiting or item.name in self._tasks for item in awaited):
+        names = {probe.name for probe in awaited}
+        while time.monotonic() < until and names & self._unfinished():
             self._start_ready()
-            self._supervisor.wait(until)
-            self._record_finished()
+            self._supervisor.wait(min(until, time.monotonic() + _TURN_SECONDS))
+            self._take_results()
 
     def stop(self) -> None:
         self._supervisor.stop()
-        self._record_finished()
+        self._take_results()
         while (probe := next(filter(self._give_up_if_orphaned, self._waiting), None)) is not None:
             self._waiting.remove(probe)
 
+    def _unfinished(self) -> set[str]:
+        return {probe.name for probes in (self._waiting, *(shift.probes for shift in self._shifts)) for probe in probes}
+
     def _start_ready(self) -> None:
-        for probe in list(self._waiting):
-            unfinished = {*self._tasks, *(other.name for other in self._waiting)}
-            if _needs(probe, self._names) & unfinished:
-                continue
-            if not self._give_up_if_orphaned(probe):
-                try:
-                    self._tasks[probe.name] = self._supervisor.start(probe.name, partial(self._read, probe))
-                except OSError as error:
-                    if self._tasks:  # at a pids or nofile limit: take turns
-                        return
-                    failure = ProbeResult("error", 0, None, f"could not start: {error.strerror}")
-                    self._facts.record(probe.name, failure)
-            self._waiting.remove(probe)
+        unfinished = self._unfinished()
+        ready = [probe for probe in self._waiting if not _needs(probe, self._names) & unfinished]
+        self._waiting = [probe for probe in self._waiting if probe not in ready]
+        ready = [probe for probe in ready if not self._give_up_if_orphaned(probe)]
+        groups = [[probe] for probe in ready if not probe.light] + [[probe for probe in ready if probe.light]]
+        for probes in filter(None, groups):
+            try:
+                task = self._supervisor.start(probes[0].name, partial(self._read_in_turn, probes))
+                self._shifts.append(_Shift(probes, task))
+            except OSError as error:
+                if self._shifts:  # at a pids or nofile limit: take turns
+                    self._waiting += probes
+                    continue
+                for probe in probes:
+                    self._facts.record(probe.name, ProbeResult("error", 0, None, f"could not start: {error.strerror}"))
 
     def _give_up_if_orphaned(self, probe: Probe) -> bool:
         for need in sorted(_needs(probe, self._names)):
@@ -104,24 +133,51 @@ class Collection:
                 return True
         return False
 
-    def _read(self, probe: Probe) -> Iterator[tuple[object, object, bool]]:
+    def _read_in_turn(self, probes: list[Probe]) -> Iterator[_Frame]:
         """Runs in the worker, so that nonsense from a probe fails there."""
-        produced = probe.read(self._host, self._facts)
-        for typed in produced if isinstance(produced, Iterator) else [produced]:
-            if not isinstance(typed, probe.facts):
-                raise TypeError(f"it returned {type(typed).__name__}, not {probe.facts.__name__}")
-            plain = json.loads(json.dumps(vars(typed), default=vars, allow_nan=False))
-            yield typed, plain, bool(probe.absent and probe.absent(typed))
+        for probe in probes:
+            started, frame = time.monotonic(), _Frame(None, None, "error", "failed: it gave no facts")
+            try:
+                produced = probe.read(self._host, self._facts)
+                if isinstance(produced, Iterator):
+                    for typed in produced:
+                        yield (frame := _framed(probe, typed))
+                else:
+                    frame = _framed(probe, produced)
+            except Exception as error:
+                frame = frame._replace(status="error", error=f"failed: {explain_error(error)}")
+            yield frame._replace(seconds=time.monotonic() - started)
 
-    def _record_finished(self) -> None:
-        for name, task in list(self._tasks.items()):
-            if task.status == "running":
-                continue
-            del self._tasks[name]
-            typed, plain, absent = task.value or (None, None, False)
-            result = ProbeResult(task.status, round(task.seconds * 1000), plain, task.error)
-            if task.status == "ok" and typed is None:
-                result.status, result.error = "error", "failed: it gave no facts"
-            elif task.status == "ok" and absent:
-                result.status = "absent"
-            self._facts.record(name, result, typed)
+    def _take_results(self) -> None:
+        for shift in list(self._shifts):
+            task = shift.task
+            while task.values and shift.probes:
+                shift.latest = frame = task.values.popleft()
+                if frame.seconds is not None:
+                    self._close_turn(shift, frame, frame.seconds)
+            if shift.probes and task.status != "running":
+                latest = shift.latest or _Frame(None, None, "error")
+                ended = latest._replace(status=task.status, error=task.error)
+                self._close_turn(shift, ended, time.monotonic() - shift.since)
+            stalled = time.monotonic() - shift.since > _TURN_SECONDS
+            kept = 0 if task.status != "running" else 1 if stalled else len(shift.probes)
+            self._waiting += [probe._replace(light=False) for probe in shift.probes[kept:]]
+            del shift.probes[kept:]
+            if shift.probes:
+                task.name = shift.probes[0].name
+            else:
+                self._shifts.remove(shift)
+                if task.status == "running":
+                    task.finish("ok")
+
+    def _close_turn(self, shift: _Shift, frame: _Frame, seconds: float) -> None:
+        result = ProbeResult(frame.status, round(seconds * 1000), frame.plain, frame.error)
+        self._facts.record(shift.probes.pop(0).name, result, frame.typed)
+        shift.since, shift.latest = time.monotonic(), None
+
+
+def _framed(probe: Probe, typed: object) -> _Frame:
+    if not isinstance(typed, probe.facts):
+        raise TypeError(f"it returned {type(typed).__name__}, not {probe.facts.__name__}")
+    plain = json.loads(json.dumps(vars(typed), default=vars, allow_nan=False))
+    return _Frame(typed, plain, "absent" if probe.absent and probe.absent(typed) else "ok")

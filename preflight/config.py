@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import UsageError
+from .records import field, record
 from .waivers import Waiver
 
 NODE_CONFIG = "/etc/preflight.toml"
 
 
-@dataclass
+@record
 class Settings:
     """What the config file and the command line say together."""
 

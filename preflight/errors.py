@@ -37,3 +37,8 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def explain_error(error: BaseException) -> str:
+    """Our own errors are worded for the user already."""
+    return (str(error) if isinstance(error, PreflightError) else describe(error))[:1000]

@@ -60,6 +60,7 @@ class Gate:
         settings = self._settings
         created = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now := time.time())) + f".{int(now % 1 * 1000):03}Z"
         labels = settings.labels
+        signal.signal(signal.SIGALRM, _expire)
         if settings.saved_report is not None:
             from . import saved
 
@@ -144,16 +145,15 @@ class Gate:
 def _time_limited() -> Iterator[None]:
     """Measures and checks run in this process. One that hangs must not hang the run."""
 
-    def expire(_number: int, _frame: object) -> None:
-        raise TimeoutError("it took too long")
-
-    before = signal.signal(signal.SIGALRM, expire)
     signal.setitimer(signal.ITIMER_REAL, _MOST_JUDGING_SECONDS)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+
+
+def _expire(_number: int, _frame: object) -> None:
+    raise TimeoutError("it took too long")
 
 
 def _thresholds(settings: Settings, registry: Registry) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import errno
 import os
 import select
 import signal
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -56,7 +55,7 @@ class Host:
 
     def read(self, path: str, most_bytes: int = -1) -> str | None:
         try:
-            with open(self.path(path), "rb") as file:
+            with open(self.path(path), "rb", buffering=-1 if most_bytes >= 0 else 0) as file:
                 return file.read(most_bytes).decode(errors="replace").strip()
         except OSError:
             return None
@@ -114,26 +113,36 @@ class Host:
         Unlike subprocess.run, it waits neither for a process that cannot be killed nor for a grandchild that
         holds the pipes, and keeps only the end of endless output.
         """
-        pipe, null = subprocess.PIPE, subprocess.DEVNULL
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        empty, writer = os.pipe()
+        os.close(writer)
+        output = {out: bytearray(), err: bytearray()}
+        ends = (empty, out_end, err_end)
         try:
-            child = subprocess.Popen(command, stdin=null, stdout=pipe, stderr=pipe, env={**self.env, **(env or {})})
-        except OSError as error:
-            return Completed(127, "", f"{command[0]}: {error.strerror}")
-        assert child.stdout and child.stderr
-        with child.stdout, child.stderr:
-            output = {child.stdout.fileno(): bytearray(), child.stderr.fileno(): bytearray()}
-            _drain(child, output, None if timeout is None else time.monotonic() + timeout)
-        code = child.returncode
-        if code is None:
-            child.kill()
-        stdout, stderr = (text.decode(errors="replace") for text in output.values())
-        return Completed(code, stdout, stderr)
+            try:
+                pid = os.posix_spawnp(
+                    command[0],
+                    list(command),
+                    {**self.env, **(env or {})},
+                    file_actions=[(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(ends)],
+                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+                )
+            except OSError as error:
+                return Completed(127, "", f"{command[0]}: {error.strerror}")
+            finally:
+                for end in ends:
+                    os.close(end)
+            code = _drain(pid, output, None if timeout is None else time.monotonic() + timeout)
+        finally:
+            for pipe in output:
+                os.close(pipe)
+        return Completed(code, *(text.decode(errors="replace") for text in output.values()))
 
 
-def _drain(child: subprocess.Popen[bytes], output: dict[int, bytearray], deadline: float | None) -> None:
+def _drain(pid: int, output: dict[int, bytearray], deadline: float | None) -> int | None:
     open_pipes = list(output)
     while deadline is None or time.monotonic() < deadline:
-        exited = child.poll() is not None
+        exited, status = os.waitpid(pid, os.WNOHANG)
         pause = 0 if exited else 0.05 if open_pipes else 0.0005
         for pipe in select.select(open_pipes, [], [], pause)[0]:
             chunk = os.read(pipe, 2**20)  # all that a pipe can hold
@@ -142,4 +151,6 @@ def _drain(child: subprocess.Popen[bytes], output: dict[int, bytearray], deadlin
             if not chunk:
                 open_pipes.remove(pipe)
         if exited:
-            return
+            return os.waitstatus_to_exitcode(status)
+    os.kill(pid, signal.SIGKILL)
+    return None

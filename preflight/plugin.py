@@ -19,6 +19,7 @@ class Probe(NamedTuple):
     read: Callable[[Host, Facts], Any]
     needs: tuple[type, ...]
     absent: Callable[[Any], bool] | None
+    light: bool
     slow: Callable[[Facts], bool] | None
     alone: bool
     job_only: bool
@@ -33,6 +34,7 @@ def probe(
     *,
     needs: tuple[type, ...] = (),
     absent: Callable[[T], bool] | None = None,
+    light: bool = False,
     slow: Callable[[Facts], bool] | None = None,
     alone: bool = False,
     job_only: bool = False,
@@ -43,12 +45,15 @@ def probe(
     """Declare a reader. It runs in a worker process and returns a dataclass, or yields it as it fills.
 
     needs: facts to read first. absent: whether the facts say that the subject is not on this machine.
+    light: it is quick, loads no driver and changes nothing in its process, so it may share a worker.
     slow: run after the passive probes, and only if this is true. alone: slow work that no other may disturb.
     job_only: `--node` leaves it out. if_stuck: the fix for a timeout.
     with_peers: whether other machines wait for it; it then runs last, and even after a failure.
     spokesman: the machine, if any, that prints the verdict in this one's place.
     """
-    return lambda read: Probe(name, facts, read, needs, absent, slow, alone, job_only, with_peers, spokesman, if_stuck)
+    return lambda read: Probe(
+        name, facts, read, needs, absent, light, slow, alone, job_only, with_peers, spokesman, if_stuck
+    )
 
 
 class Reading(NamedTuple):

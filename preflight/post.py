@@ -52,7 +52,7 @@ def send(body: bytes, to: Destination, deadline: float) -> str:
     task = run_one("post", lambda: _attempts(body, to, deadline), deadline)
     if task.status == "ok":
         return ""
-    return task.value if task.value and task.status == "timeout" else task.error.removeprefix("failed: ")
+    return task.values[-1] if task.values and task.status == "timeout" else task.error.removeprefix("failed: ")
 
 
 def _attempts(body: bytes, to: Destination, deadline: float) -> Iterator[str]:

@@ -121,12 +121,16 @@ def _entry_points() -> Iterator[tuple[str, str]]:
 
 def _import_tree(name: str) -> list[ModuleType]:
     """A module, or a package with all its public modules."""
-    import pkgutil
-
-    modules = [importlib.import_module(name)]
-    for child in pkgutil.iter_modules(getattr(modules[0], "__path__", [])):
-        if not child.name.startswith("_"):
-            modules += _import_tree(f"{name}.{child.name}")
+    modules, host = [importlib.import_module(name)], Host()
+    for folder in getattr(modules[0], "__path__", []):  # pkgutil would import inspect, at the cost of a probe
+        for entry in host.entries(folder):
+            child = entry.removesuffix(".py")
+            if (
+                child.isidentifier()
+                and child[0] != "_"
+                and (child != entry or host.exists(f"{folder}/{entry}/__init__.py"))
+            ):
+                modules += _import_tree(f"{name}.{child}")
     return modules
 
 

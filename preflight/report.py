@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from .records import field, record
 
 SCHEMA_VERSION = 1
 
@@ -17,7 +18,7 @@ EXIT_CODES: dict[Verdict, int] = {"pass": 0, "warn": 0, "fail": 1, "unknown": 3}
 EXIT_USAGE = 2
 
 
-@dataclass
+@record
 class Finding:
     """Something wrong or worth knowing, with its cause and its fix."""
 
@@ -31,7 +32,7 @@ class Finding:
     waiver: str = ""
 
 
-@dataclass
+@record
 class Outcome:
     """How one requirement fared."""
 
@@ -44,7 +45,7 @@ class Outcome:
     fix: str = ""
 
 
-@dataclass
+@record
 class ProbeResult:
     """What one probe read. After a timeout or a crash, `facts` holds what it had read until then."""
 
@@ -54,14 +55,14 @@ class ProbeResult:
     error: str = ""
 
 
-@dataclass
+@record
 class HostInfo:
     """The machine that was read."""
 
     name: str
 
 
-@dataclass
+@record
 class Report:
     """One run of preflight. Readers ignore fields that they do not know."""
 

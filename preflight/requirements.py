@@ -14,8 +14,8 @@ QUOTING_HINT = "quote a requirement, or the shell takes > and < as redirections"
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
 _COMPARISON = re.compile(r"(?P<op>[<>=!~]+)\s*(?P<value>[^<>=]*)")
 # A path may hold = and ~, so its comparison is the last one, and a value holds no slash.
-_PATH_AND_COMPARISON = re.compile(r"(?P<argument>[^<>]*?)\s*(?P<comparison>[<>=!]+[^<>=/]*)?")
-_WORD_AND_COMPARISON = re.compile(r"(?P<argument>[^<>=!~]*?)\s*(?P<comparison>[<>=!~].*)?")
+_PATH_AND_COMPARISON = r"(?P<argument>[^<>]*?)\s*(?P<comparison>[<>=!]+[^<>=/]*)?"
+_WORD_AND_COMPARISON = r"(?P<argument>[^<>=!~]*?)\s*(?P<comparison>[<>=!~].*)?"
 
 
 class Requirement(NamedTuple):
@@ -92,7 +92,7 @@ def _split_argument(measure: Measure, rest: str) -> tuple[str, str]:
     is_path = measure.argument.label == "PATH"
     if is_path and not measure.kind.operators and not re.search("[<>]", rest):
         argument, comparison = rest, ""
-    elif match := (_PATH_AND_COMPARISON if is_path else _WORD_AND_COMPARISON).fullmatch(rest):
+    elif match := re.fullmatch(_PATH_AND_COMPARISON if is_path else _WORD_AND_COMPARISON, rest):
         argument, comparison = match["argument"], match["comparison"] or ""
     else:
         raise ValueError("separate requirements with commas")

@@ -10,6 +10,7 @@ import pickle
 import select
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
@@ -59,12 +60,12 @@ def signals_raised() -> Iterator[None]:
 
 
 class Task:
-    """One piece of work. `value` is the last thing that it produced, however it ended."""
+    """One piece of work. `values` holds what it has produced and nobody has taken yet, however it ended."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.status: Literal["running", "ok", "error", "timeout", "crashed"] = "running"
-        self.value: Any = None
+        self.values: deque[Any] = deque()
         self.error = ""
         self.started = time.monotonic()
         self.seconds = 0.0
@@ -104,9 +105,9 @@ class Task:
                 return
             del buffer[:end]
             if kind == "value":
-                self.value = payload
+                self.values.append(payload)
             else:
-                self.finish(kind, f"failed: {payload[:1000]}" if payload else "")
+                self.finish(kind, f"failed: {payload}" if payload else "")
 
     def signal_group(self, number: int) -> None:
         with suppress(OSError):

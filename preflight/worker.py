@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from .errors import PreflightError, describe
+from .errors import explain_error
 
 HEADER_BYTES = 4
 MOST_FRAME_BYTES = 32 * 2**20
@@ -33,7 +33,7 @@ def run(work: Work, results: int, noise: int, lifeline: int, deadline: float) ->
             for value in work():
                 _send(results, "value", value)
         except BaseException as error:
-            _send(results, "error", str(error) if isinstance(error, PreflightError) else describe(error))
+            _send(results, "error", explain_error(error))
         else:
             _send(results, "ok", None)
     finally:

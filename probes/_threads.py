@@ -1,10 +1,13 @@
-"""Lets a probe look at several things at once, so that one that hangs hides no other."""
+"""Lets a probe look at several things at once, so that one that hangs hides no other.
+
+It uses the cores of threading and queue, which load at once.
+"""
 
 from __future__ import annotations
 
-import queue
-import threading
+import _thread
 import time
+from _queue import Empty, SimpleQueue
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -16,8 +19,8 @@ def side_by_side(
     work: Callable[[Item], Result], items: Sequence[Item], *, at_once: int = 16, timeout: float | None = None
 ) -> Iterator[tuple[Item, Result]]:
     """Each item with its result, as they finish. After `timeout`, the rest are left behind."""
-    waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
-    finished: queue.SimpleQueue[tuple[Item, Any, BaseException | None]] = queue.SimpleQueue()
+    waiting: SimpleQueue[Item] = SimpleQueue()
+    finished: SimpleQueue[tuple[Item, Any, BaseException | None]] = SimpleQueue()
     for item in items:
         waiting.put(item)
 
@@ -25,7 +28,7 @@ def side_by_side(
         while True:
             try:
                 item = waiting.get_nowait()
-            except queue.Empty:
+            except Empty:
                 return
             try:
                 finished.put((item, work(item), None))
@@ -34,14 +37,14 @@ def side_by_side(
 
     for _ in range(min(at_once, len(items))):
         try:
-            threading.Thread(target=drain, daemon=True).start()
+            _thread.start_new_thread(drain, ())
         except RuntimeError:  # at the pids limit
             drain()
     until = None if timeout is None else time.monotonic() + timeout
     for _ in items:
         try:
             item, result, error = finished.get(timeout=None if until is None else max(until - time.monotonic(), 0))
-        except queue.Empty:
+        except Empty:
             return
         if error:
             raise error

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
-from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknown, check, plural, probe
+from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknown, check, plural, probe, record
 
 from ._devices import Device, Inventory, title
 from .environment import variables
@@ -58,7 +57,7 @@ RAS = Fault(
 )
 
 
-@dataclass
+@record
 class AmdGpu:
     KEY = "address"
     VOLATILE = ("used_bytes", "pids")
@@ -80,7 +79,7 @@ class AmdGpu:
         return title(f"GPU {self.index}", self.address, self.uuid)
 
 
-@dataclass
+@record
 class Amd:
     gpus: list[AmdGpu]
     #: KFD nodes whose properties a device cgroup hides.
@@ -95,7 +94,7 @@ def gfx_name(version: int) -> str:
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
 
 
-@probe("amd", Amd, absent=lambda amd: not amd.gpus and not amd.hidden)
+@probe("amd", Amd, light=True, absent=lambda amd: not amd.gpus and not amd.hidden)
 def read_amd(host: Host, facts: Facts) -> Amd:
     """AMD GPUs, their memory and RAS errors, and access to /dev/kfd."""
     topology = next(filter(host.exists, _TOPOLOGIES), None)

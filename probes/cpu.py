@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 
-from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe
+from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe, record
 
 # Names that people use, and the kernel's for the same thing.
 _FLAG_ALIASES = {"sse3": "pni", "neon": "asimd"}
 
 
-@dataclass
+@record
 class Cpu:
     model: str | None
     online: int
@@ -22,7 +21,7 @@ class Cpu:
     flags: list[str]
 
 
-@probe("cpu", Cpu)
+@probe("cpu", Cpu, light=True)
 def read_cpu(host: Host, facts: Facts) -> Cpu:
     """Model, flags and affinity."""
     fields = dict(re.findall(r"^(model name|flags|Features)\s*: *(.*)", host.read("/proc/cpuinfo", 8192) or "", re.M))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from preflight import (
     COUNT,
@@ -21,6 +20,7 @@ from preflight import (
     check,
     measure,
     probe,
+    record,
 )
 
 from ._threads import side_by_side
@@ -58,7 +58,7 @@ STUCK = Fault(
 )
 
 
-@dataclass
+@record
 class Place:
     VOLATILE = ("free_bytes", "free_inodes", "filesystem")
 
@@ -75,13 +75,13 @@ class Place:
     has_content: bool | None = None
 
 
-@dataclass
+@record
 class Disks:
     #: None for a folder that did not answer.
     usual: dict[str, Place | None]
 
 
-@dataclass
+@record
 class Paths:
     required: dict[str, Place]
 
@@ -106,7 +106,7 @@ def _look(path: str, list_it: bool = False) -> Place:
     )
 
 
-@probe("disk", Disks)
+@probe("disk", Disks, light=True)
 def read_disks(host: Host, facts: Facts) -> Disks:
     """Space and inodes for the working folder, the temporary folder and the home cache."""
     env = host.env
@@ -117,7 +117,13 @@ def read_disks(host: Host, facts: Facts) -> Disks:
     return Disks({folder: places.get(folder) for folder in folders})
 
 
-@probe("disk.paths", Paths, absent=lambda paths: not paths.required, if_stuck="check the mount behind that path")
+@probe(
+    "disk.paths",
+    Paths,
+    light=True,
+    absent=lambda paths: not paths.required,
+    if_stuck="check the mount behind that path",
+)
 def read_paths(host: Host, facts: Facts) -> Iterator[Paths]:
     """The paths that requirements name."""
     paths = Paths({})

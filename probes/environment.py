@@ -6,24 +6,23 @@ import errno
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TypeVar
 
-from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe
+from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe, record
 
 T = TypeVar("T")
 
 # Only these reach the report. `env:NAME` records whether a variable is set, never its value.
-_RECORDED = re.compile(
+_RECORDED = (
     r"(CUDA|CUDNN|NVIDIA|NCCL|GLOO|HABANA|PT_HPU|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL|FI|UCX)_\w+"
     r"|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|(LOCAL_|GROUP_)?(RANK|WORLD_SIZE)|OMPI_ALLOW_RUN_AS_ROOT\w*"
     r"|SLURM_(JOB_ID|LOCALID|NNODES|STEP_NUM_NODES|SCRIPT_CONTEXT)|OMPI_COMM_WORLD_\w+|PMI_SIZE|MPI_LOCAL\w+"
 )
-_SECRET = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
-_IMAGE_NOISE = re.compile(r"NVIDIA_REQUIRE_|NVIDIA_PRODUCT_")
+_SECRET = "TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH"
+_IMAGE_NOISE = r"NVIDIA_REQUIRE_|NVIDIA_PRODUCT_"
 
 
-@dataclass
+@record
 class Environment:
     VOLATILE = ("ports", "SLURM_JOB_ID")
 
@@ -37,18 +36,20 @@ class Environment:
 
 def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
     return {
-        name: "(hidden)" if _SECRET.search(name.replace("PKEY", "")) else re.sub(r"://[^/@\s]*@", "://(hidden)@", value)
+        name: "(hidden)"
+        if re.search(_SECRET, name.replace("PKEY", ""))
+        else re.sub(r"://[^/@\s]*@", "://(hidden)@", value)
         for name, value in sorted(variables.items())
     }
 
 
-@probe("environment", Environment)
+@probe("environment", Environment, light=True)
 def read_environment(host: Host, facts: Facts) -> Environment:
     """Variables that steer GPU jobs, and the required variables, commands and ports."""
     env = host.env
     return Environment(
         without_secrets(
-            {name: env[name] for name in env if _RECORDED.fullmatch(name) and not _IMAGE_NOISE.match(name)}
+            {name: env[name] for name in env if re.fullmatch(_RECORDED, name) and not re.match(_IMAGE_NOISE, name)}
         ),
         {name: "set" if env.get(name) else "empty" if name in env else "unset" for name in facts.arguments("env")},
         {name: host.which(name) for name in facts.arguments("cmd")},

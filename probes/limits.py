@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import resource
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from preflight import (
     COUNT,
@@ -21,6 +20,7 @@ from preflight import (
     check,
     measure,
     probe,
+    record,
     summary,
 )
 
@@ -42,7 +42,7 @@ LOW_PIDS = Fault(
 )
 
 
-@dataclass
+@record
 class Limits:
     VOLATILE = ("memory_available_bytes", "pids_free")
 
@@ -61,7 +61,7 @@ class Limits:
     stack_bytes: int
 
 
-@probe("limits", Limits)
+@probe("limits", Limits, light=True)
 def read_limits(host: Host, facts: Facts) -> Limits:
     """Memory, huge pages, rlimits, and cgroup v1 and v2 limits."""
     meminfo = host.read_fields("/proc/meminfo")

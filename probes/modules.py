@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 
-from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe
+from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe, record
 
 
-@dataclass
+@record
 class Modules:
     #: Loaded or built in. Empty where the kernel lists none, as under gVisor.
     names: list[str]
@@ -20,7 +19,7 @@ def _canonical(name: str) -> str:
     return name.removesuffix(".ko").replace("-", "_")
 
 
-@probe("modules", Modules, absent=lambda modules: not modules.names)
+@probe("modules", Modules, light=True, absent=lambda modules: not modules.names)
 def read_modules(host: Host, facts: Facts) -> Modules:
     """Loaded and built-in kernel modules, from /proc/modules and /sys/module."""
     rows = [line.split() for line in (host.read("/proc/modules") or "").splitlines()]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import TEXT, VERSION, Facts, Fault, Host, Observation, Reading, check, measure, probe, summary
+from preflight import TEXT, VERSION, Facts, Fault, Host, Observation, Reading, check, measure, probe, record, summary
 
 from ._loader import dependencies
 from .cpu import Cpu
@@ -50,7 +49,7 @@ FEW_SLOTS = Fault(
 )
 
 
-@dataclass
+@record
 class Mpi:
     launcher: str | None
     flavor: str | None = None
@@ -59,13 +58,13 @@ class Mpi:
     error: str | None = None
 
 
-@dataclass
+@record
 class Mpi4py:
     #: The name of the MPI library that it needs; None if it chooses one at run time.
     library: str | None
 
 
-@probe("mpi", Mpi, absent=lambda mpi: mpi.launcher is None)
+@probe("mpi", Mpi, light=True, absent=lambda mpi: mpi.launcher is None)
 def read_mpi(host: Host, facts: Facts) -> Mpi:
     """The MPI launcher on PATH: Open MPI or MPICH, and its version."""
     launcher = host.which("mpirun") or host.which("mpiexec")
@@ -80,7 +79,9 @@ def read_mpi(host: Host, facts: Facts) -> Mpi:
     return Mpi(launcher, error=f"{launcher} --version {result.ending}: {result.last_words}".removesuffix(": "))
 
 
-@probe("mpi.mpi4py", Mpi4py, needs=(Interpreter,), absent=lambda found: found.library is None, job_only=True)
+@probe(
+    "mpi.mpi4py", Mpi4py, light=True, needs=(Interpreter,), absent=lambda found: found.library is None, job_only=True
+)
 def read_mpi4py(host: Host, facts: Facts) -> Mpi4py:
     """The MPI library that the job's mpi4py is linked to."""
     folder = facts[Interpreter].folders.get("mpi4py")

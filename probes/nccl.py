@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import VERSION, Facts, Host, Reading, Unknown, measure, probe, summary
+from preflight import VERSION, Facts, Host, Reading, Unknown, measure, probe, record, summary
 
 from .environment import without_secrets
 from .python.interpreter import Interpreter
@@ -17,7 +16,7 @@ from .python.torch_build import Torch
 _INSTALL = "install a CUDA build of torch, which brings NCCL, or the libnccl2 package"
 
 
-@dataclass
+@record
 class Nccl:
     library: str | None
     version: str | None
@@ -26,7 +25,7 @@ class Nccl:
     settings: dict[str, str]
 
 
-@dataclass
+@record
 class TorchNccl(Proofs):
     pass
 
@@ -55,7 +54,14 @@ def select(setting: str, names: list[str]) -> list[str]:
     return [name for name in names if not listed or any(matches(entry, name) for entry in listed) != exclude]
 
 
-@probe("nccl", Nccl, needs=(Libraries,), absent=lambda nccl: not (nccl.library or nccl.inside_torch), job_only=True)
+@probe(
+    "nccl",
+    Nccl,
+    light=True,
+    needs=(Libraries,),
+    absent=lambda nccl: not (nccl.library or nccl.inside_torch),
+    job_only=True,
+)
 def read_nccl(host: Host, facts: Facts) -> Nccl:
     """The NCCL that the job would load, its version and its settings."""
     library = facts[Libraries].by_name["NCCL"]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import Facts, Fault, Host, Observation, check, probe
+from preflight import Facts, Fault, Host, Observation, check, probe, record
 
 from ._threads import side_by_side
 from .environment import spans_nodes
@@ -44,7 +43,7 @@ GLOO_HOSTNAME = Fault(
 )
 
 
-@dataclass
+@record
 class Network:
     """Each part is read only where something would use it."""
 
@@ -56,7 +55,12 @@ class Network:
     hostname_addresses: list[str] | None
 
 
-@probe("network", Network, absent=lambda network: network.interfaces is None and network.hostname_addresses is None)
+@probe(
+    "network",
+    Network,
+    light=True,
+    absent=lambda network: network.interfaces is None and network.hostname_addresses is None,
+)
 def read_network(host: Host, facts: Facts) -> Network:
     """The interfaces that NCCL and Gloo are told to use, and the hostname's address."""
     network = Network(read_settings(host).get("NCCL_SOCKET_IFNAME"), host.env.get("GLOO_SOCKET_IFNAME"), None, None)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from preflight import COUNT, Argument, Facts, Host, Reading, measure, probe, summary
+from preflight import COUNT, Argument, Facts, Host, Reading, field, measure, probe, record, summary
 
 NVIDIA, AMD, HABANA, INTEL = 0x10DE, 0x1002, 0x1DA3, 0x8086
 _DEVICES = "/sys/bus/pci/devices"
@@ -34,7 +33,7 @@ _UNPROBED = {"xpu": "Intel XPU", "tpu": "Google TPU", "neuron": "AWS Neuron", "a
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
 
 
-@dataclass
+@record
 class PciDevice:
     KEY = "address"
 
@@ -57,7 +56,7 @@ class PciDevice:
         return self.driver in _PASSTHROUGH_DRIVERS
 
 
-@dataclass
+@record
 class Pci:
     devices: list[PciDevice]
 
@@ -83,18 +82,17 @@ def classify(vendor: int, device: int, class_code: int) -> str:
 
 
 @probe("pci", Pci, absent=lambda pci: not pci.devices)
-def read_pci(host: Host, facts: Facts) -> Iterator[Pci]:
+def read_pci(host: Host, facts: Facts) -> Pci:
     """PCI devices from sysfs, with names from lspci where it is installed."""
     pci = Pci([device for address in host.entries(_DEVICES) if (device := _read_device(host, address))])
-    yield pci
     if pci.devices and (lspci := host.which("lspci")):
         command = [lspci, "-Dmm", "-A", "linux-sysfs", "-O", f"sysfs.path={host.path('/sys/bus/pci')}"]
-        listing = host.run(command, timeout=_LSPCI_SECONDS).stdout
+        listing = host.run(command, timeout=min(_LSPCI_SECONDS, (facts.deadline - time.monotonic()) / 2)).stdout
         rows = re.findall(r'^(\S+) "[^"]*" "([^"]*)" "((?:[^"\\]|\\.)*)"', listing, re.MULTILINE)
         names = {address: f"{vendor} {model}".strip() for address, vendor, model in rows}
         for device in pci.devices:
             device.name = names.get(device.address)
-        yield pci
+    return pci
 
 
 def _read_device(host: Host, address: str) -> PciDevice | None:

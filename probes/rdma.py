@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from preflight import (
     COUNT,
@@ -21,6 +20,7 @@ from preflight import (
     measure,
     plural,
     probe,
+    record,
     summary,
     version_numbers,
 )
@@ -86,7 +86,7 @@ NO_GPUDIRECT = Fault(
 )
 
 
-@dataclass
+@record
 class Port:
     KEY = "name"
 
@@ -104,7 +104,7 @@ class Port:
         return self.state == "ACTIVE"
 
 
-@dataclass
+@record
 class Rdma:
     ports: list[Port]
     #: How many devices libibverbs lists; None if it does not load, or no port is active.

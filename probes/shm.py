@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from preflight import (
     SIZE,
@@ -18,6 +17,7 @@ from preflight import (
     check,
     measure,
     probe,
+    record,
     summary,
 )
 
@@ -52,7 +52,7 @@ FULL = Fault(
 )
 
 
-@dataclass
+@record
 class Shm:
     VOLATILE = ("free_bytes",)
 
@@ -60,7 +60,7 @@ class Shm:
     free_bytes: int
 
 
-@probe("shm", Shm, absent=lambda shm: shm.size_bytes == 0)
+@probe("shm", Shm, light=True, absent=lambda shm: shm.size_bytes == 0)
 def read_shm(host: Host, facts: Facts) -> Shm:
     """The size of /dev/shm, and what is free."""
     if not host.exists("/dev/shm"):

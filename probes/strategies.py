@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import FLAG, Argument, Facts, Host, Reading, measure, probe, summary, version_numbers
+from preflight import FLAG, Argument, Facts, Host, Reading, measure, probe, record, summary, version_numbers
 
 from .python.interpreter import Interpreter, not_installed
 from .python.proofs import SLOW_FIX, Attempt, Proofs, can_prove, proof_of, prove
@@ -29,18 +28,18 @@ _FRAMEWORKS = {
 }
 
 
-@dataclass
+@record
 class Strategies:
     #: Each strategy's version, or None where it is not installed.
     installed: dict[str, str | None]
 
 
-@dataclass
+@record
 class StrategyProofs(Proofs):
     pass
 
 
-@probe("strategies", Strategies, needs=(Interpreter, Torch), job_only=True)
+@probe("strategies", Strategies, light=True, needs=(Interpreter, Torch), job_only=True)
 def read_strategies(host: Host, facts: Facts) -> Strategies:
     """Which of ddp, fsdp, deepspeed, fairscale, bagua and horovod are installed."""
     torch, packages = facts[Torch].version, facts[Interpreter].packages

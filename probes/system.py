@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 
-from preflight import FLAG, TEXT, VERSION, Argument, Facts, Host, Reading, Unknown, measure, probe, summary
+from preflight import FLAG, TEXT, VERSION, Argument, Facts, Host, Reading, Unknown, measure, probe, record, summary
 
 # In the order of their bits in linux/capability.h.
 _CAPABILITIES = """chown dac_override dac_read_search fowner fsetid kill setgid setuid setpcap linux_immutable
@@ -25,7 +24,7 @@ _ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64"
 _GVISOR_VERSION = "#1 SMP Sun Jan 10 15:06:54 PST 2016"
 
 
-@dataclass
+@record
 class System:
     os: str | None
     kernel: str
@@ -38,7 +37,7 @@ class System:
     capabilities: list[str] | None
 
 
-@probe("system", System)
+@probe("system", System, light=True)
 def read_system(host: Host, facts: Facts) -> System:
     """OS, kernel, glibc, capabilities, and container or VM."""
     kernel = host.read("/proc/sys/kernel/osrelease") or os.uname().release

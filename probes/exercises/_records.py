@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from preflight import field, record
 
 
-@dataclass
+@record
 class Member:
     """What a node says of itself when it arrives."""
 
@@ -19,7 +19,7 @@ class Member:
     keep_going: bool
 
 
-@dataclass
+@record
 class Trial:
     """One all-reduce among some nodes."""
 
@@ -42,7 +42,7 @@ class Trial:
 ENDINGS = ("died", "wrong", "failed", "hung", "unfinished", "ok")
 
 
-@dataclass
+@record
 class Allreduce:
     VOLATILE = ("trials", "members", "names", "node", "lost")
 

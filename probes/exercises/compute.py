@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from preflight import NUMBER, Facts, Host, Threshold, probe
+from preflight import NUMBER, Facts, Host, Threshold, field, probe, record
 
 from .._devices import Device
 from ..python.proofs import SLOW_FIX
@@ -20,7 +19,7 @@ SLOW_PERCENT = Threshold("compute.min_percent", NUMBER, "70", "A device below th
 _MIB = 2**20
 
 
-@dataclass
+@record
 class Measured:
     tested_bytes: int
     wrong_words: int
@@ -35,7 +34,7 @@ class Measured:
         return not self.wrong_words and not any(self.wrong_elements.values())
 
 
-@dataclass
+@record
 class Workout:
     """How one device fared."""
 
@@ -55,7 +54,7 @@ class Workout:
     remeasured: Measured | None = None
 
 
-@dataclass
+@record
 class Compute:
     workouts: list[Workout] = field(default_factory=list)
 

@@ -6,9 +6,8 @@ import os
 import re
 import sys
 import time
-from dataclasses import dataclass
 
-from preflight import COUNT, Completed, Facts, Host, Reading, Unknown, measure, plural, probe
+from preflight import COUNT, Completed, Facts, Host, Reading, Unknown, measure, plural, probe, record
 
 from ..mpi import MIXED, Mpi, unusable
 from ..python.interpreter import MARK, Interpreter
@@ -23,7 +22,7 @@ _LIBRARIES = {
 }
 
 
-@dataclass
+@record
 class MpiRanks:
     launched: int
     #: mpi4py, or the launcher's own library.

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import Facts, Host, probe
+from preflight import Facts, Host, probe, record
 
 from .._devices import title
 from .._threads import side_by_side
 from ..pci import HABANA, sysfs_address
 
 _FIELDS = "index,module_id,bus_id,name,uuid,driver_version,memory.total,memory.used,temperature.aip"
-_TABLE_ROW = re.compile(
-    r"^\|\s+(?P<index>[0-9]+)\s+(?P<name>HL-\S+)[^|]*\|\s*(?P<bus_id>\S+).*\n"
-    r"\|\s*\S+\s+(?P<temperature>\S+)[^|]*\|\s*(?P<used>\S+)\s*/\s*(?P<total>\S+)",
-    re.MULTILINE,
+_TABLE_ROW = (
+    r"(?m)^\|\s+(?P<index>[0-9]+)\s+(?P<name>HL-\S+)[^|]*\|\s*(?P<bus_id>\S+).*\n"
+    r"\|\s*\S+\s+(?P<temperature>\S+)[^|]*\|\s*(?P<used>\S+)\s*/\s*(?P<total>\S+)"
 )
 
 
-@dataclass
+@record
 class Card:
     KEY = "address"
     VOLATILE = ("used_bytes", "temperature_c")
@@ -43,7 +41,7 @@ class Card:
         return title(f"HPU {self.index}", self.address, self.uuid)
 
 
-@dataclass
+@record
 class Gaudi:
     cards: list[Card]
     driver_version: str | None = None
@@ -54,6 +52,7 @@ class Gaudi:
 @probe(
     "gaudi",
     Gaudi,
+    light=True,
     absent=lambda gaudi: not gaudi.cards,
     if_stuck="if hl-smi hangs too, the driver is hung: drain the node and reload habanalabs, or reboot",
 )
@@ -147,7 +146,7 @@ def parse_csv(text: str) -> tuple[list[Card], str | None]:
 
 def parse_table(text: str) -> tuple[list[Card], str | None]:
     version = re.search(r"^\|\s*Driver Version:\s*([0-9]\S*)", text, re.MULTILINE)
-    cards = [_card(position, row.groupdict()) for position, row in enumerate(_TABLE_ROW.finditer(text))]
+    cards = [_card(position, row.groupdict()) for position, row in enumerate(re.finditer(_TABLE_ROW, text))]
     return cards, version[1] if version else None
 
 

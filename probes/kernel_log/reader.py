@@ -6,9 +6,8 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import Facts, Host, PreflightError, probe
+from preflight import Facts, Host, PreflightError, probe, record
 
 from ..pci import sysfs_address
 
@@ -21,29 +20,29 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 _CLUES = (b"NVRM: ", b"SXid", b"GPU re", b"GPU Re", b"Fatal)", b"AER: dev", b"habanalabs", b"accel", b"Linux version ")
 _AT = r"(?P<at>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
 _GAUDI = rf"(?:habanalabs|accel) (?:{_AT}|(?P<name>hl[0-9]+|accel[0-9]+)):.*"
-# (pattern, kind, what the line means for events of that kind). The first that matches counts.
+# (a word that spares most lines the pattern, pattern, kind, what the line means). The first that matches counts.
 _PATTERNS = [
-    (rf"NVRM: Xid \((?:PCI:)?{_AT}[^)]*\): 154,.* to 0x0 ", "xid", "reset"),
-    (rf"NVRM: Xid \((?:PCI:)?{_AT}[^)]*\): (?P<code>[0-9]{{1,5}})\b", "xid", "event"),
-    (rf"SXid \((?:PCI:)?{_AT}\): (?P<code>[0-9]{{1,5}}), (?!Severity|Data)", "sxid", "event"),
-    (rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_AT}.*fallen off the bus", "off-bus", "event"),
-    (rf"NVRM: The NVIDIA GPU {_AT}\s*$", "off-bus", "event"),  # "fallen off the bus" follows two lines later
-    (r"NVRM: loading NVIDIA", "xid sxid", "reset"),
-    (rf"amdgpu {_AT}:.*GPU reset begin", "amdgpu", "event"),
-    (rf"amdgpu {_AT}:.*GPU (?:reset\([0-9]+\) failed|Recovery Failed)", "amdgpu", "failed"),
-    (rf"amdgpu {_AT}:.*GPU reset(?:\([0-9]+\))? succeeded!?\s*$", "amdgpu", "recovered"),
-    (rf"GPU reset (?:executed|succeeded|done)\W.*?{_AT}", "xid", "reset"),
-    (rf"{_AT}: (?:AER: )?PCIe Bus Error: severity=Uncorrect(?:ed|able) \(Fatal\)", "aer", "event"),
-    (rf"{_AT}: AER: device recovery successful", "aer", "recovered"),
-    (_GAUDI + r"(?:Going to reset device|Performing hard reset)", "gaudi", "event"),
-    (_GAUDI + r"Failed to reset", "gaudi", "failed"),
-    (_GAUDI + r"Successfully finished resetting", "gaudi", "recovered"),
-    (r"habanalabs: loading driver", "gaudi", "reset"),
-    (r"Linux version [0-9]\S* \(", "xid sxid amdgpu aer gaudi", "reset"),
+    ("Xid", rf"NVRM: Xid \((?:PCI:)?{_AT}[^)]*\): 154,.* to 0x0 ", "xid", "reset"),
+    ("Xid", rf"NVRM: Xid \((?:PCI:)?{_AT}[^)]*\): (?P<code>[0-9]{{1,5}})\b", "xid", "event"),
+    ("SXid", rf"SXid \((?:PCI:)?{_AT}\): (?P<code>[0-9]{{1,5}}), (?!Severity|Data)", "sxid", "event"),
+    ("fallen", rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_AT}.*fallen off the bus", "off-bus", "event"),
+    ("The NVIDIA GPU", rf"NVRM: The NVIDIA GPU {_AT}\s*$", "off-bus", "event"),  # the rest comes later
+    ("NVRM: loading", r"NVRM: loading NVIDIA", "xid sxid", "reset"),
+    ("amdgpu", rf"amdgpu {_AT}:.*GPU reset begin", "amdgpu", "event"),
+    ("amdgpu", rf"amdgpu {_AT}:.*GPU (?:reset\([0-9]+\) failed|Recovery Failed)", "amdgpu", "failed"),
+    ("amdgpu", rf"amdgpu {_AT}:.*GPU reset(?:\([0-9]+\))? succeeded!?\s*$", "amdgpu", "recovered"),
+    ("GPU reset", rf"GPU reset (?:executed|succeeded|done)\W.*?{_AT}", "xid", "reset"),
+    ("Bus Error", rf"{_AT}: (?:AER: )?PCIe Bus Error: severity=Uncorrect(?:ed|able) \(Fatal\)", "aer", "event"),
+    ("AER", rf"{_AT}: AER: device recovery successful", "aer", "recovered"),
+    ("reset", _GAUDI + r"(?:Going to reset device|Performing hard reset)", "gaudi", "event"),
+    ("reset", _GAUDI + r"Failed to reset", "gaudi", "failed"),
+    ("reset", _GAUDI + r"Successfully finished resetting", "gaudi", "recovered"),
+    ("habanalabs: ", r"habanalabs: loading driver", "gaudi", "reset"),
+    ("Linux version", r"Linux version [0-9]\S* \(", "xid sxid amdgpu aer gaudi", "reset"),
 ]
 
 
-@dataclass
+@record
 class Event:
     #: xid, sxid, aer, amdgpu or gaudi.
     kind: str
@@ -60,7 +59,7 @@ class Event:
     age_seconds: int | None = None
 
 
-@dataclass
+@record
 class KernelLog:
     VOLATILE = ("events",)  # those that matter show as findings
 
@@ -71,7 +70,7 @@ class KernelLog:
     events: list[Event]
 
 
-@probe("kernel-log", KernelLog, absent=lambda log: log.error is not None)
+@probe("kernel-log", KernelLog, light=True, absent=lambda log: log.error is not None)
 def read_kernel_log(host: Host, facts: Facts) -> KernelLog:
     """Xid, SXid, fatal AER, and Gaudi and amdgpu resets, from /dev/kmsg or --kernel-log."""
     log = KernelLog(facts.kernel_log or "/dev/kmsg", facts.kernel_log is not None, None, [])
@@ -127,11 +126,9 @@ def _lines_of_interest(blocks: Iterator[bytes]) -> Iterator[str]:
 
 def _events(lines: Iterator[str]) -> list[Event]:
     events: dict[tuple[str, int | None, str], Event] = {}
-    patterns: list[tuple[re.Pattern[str], str, str]] = []
     for line in lines:
-        patterns = patterns or [(re.compile(pattern), kinds, meaning) for pattern, kinds, meaning in _PATTERNS]
-        for pattern, kinds, meaning in patterns:
-            if match := pattern.search(line):
+        for word, pattern, kinds, meaning in _PATTERNS:
+            if word in line and (match := re.search(pattern, line)):
                 _record(events, kinds, meaning, match.groupdict(), line)
                 break
     return list(events.values())

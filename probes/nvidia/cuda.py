@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from preflight import Facts, Host, PreflightError, probe
+from preflight import Facts, Host, PreflightError, probe, record
 
 from .._loader import mapped
 from ..pci import sysfs_address
@@ -24,7 +23,7 @@ UNKNOWN_ERROR = 999
 _INTEGRATED, _COMPUTE_MODE, _MAJOR, _MINOR = 18, 20, 75, 76
 
 
-@dataclass
+@record
 class CudaDevice:
     KEY = "uuid"
     VOLATILE = ("ordinal",)
@@ -40,7 +39,7 @@ class CudaDevice:
     compute_mode: str | None
 
 
-@dataclass
+@record
 class Cuda:
     #: CUDA_VISIBLE_DEVICES as CUDA saw it. `--node` takes it away.
     mask: str | None

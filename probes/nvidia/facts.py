@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from preflight import field, record
 
 from .._devices import title
 
@@ -39,7 +39,7 @@ def nvml_error(code: int) -> str:
     return f"NVML error {code}" + (f", {NVML_ERRORS[code]}" if code in NVML_ERRORS else "")
 
 
-@dataclass
+@record
 class Process:
     pid: int
     memory_bytes: int | None = None
@@ -50,7 +50,7 @@ class Process:
         return title(f"pid {self.pid}", self.name, self.user)
 
 
-@dataclass
+@record
 class MigDevice:
     VOLATILE = ("used_bytes", "free_bytes", "processes")
 
@@ -62,7 +62,7 @@ class MigDevice:
     processes: list[Process] | None = None
 
 
-@dataclass
+@record
 class Gpu:
     KEY = "address"
     VOLATILE = (
@@ -126,7 +126,7 @@ class Gpu:
         return GPU_IS_LOST in self.errors.values() or ("handle" in self.errors and not self.withheld)
 
 
-@dataclass
+@record
 class Nvidia:
     #: nvml or nvidia-smi.
     source: str

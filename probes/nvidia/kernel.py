@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 
-from preflight import Facts, Host, probe
+from preflight import Facts, Host, probe, record
 
 from .cuda import Cuda
 
 # Not nvidiafb or nvidia-wmi-ec-backlight, which every kernel ships. Debian and Ubuntu add a suffix.
-_MODULE_FILE = re.compile(r"/nvidia(-(current|tesla|legacy|open)[\w-]*|[-_][0-9]+)?\.ko[.a-z]*:")
+_MODULE_FILE = r"/nvidia(-(current|tesla|legacy|open)[\w-]*|[-_][0-9]+)?\.ko[.a-z]*:"
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
-@dataclass
+@record
 class KernelCard:
     KEY = "address"
 
@@ -24,7 +23,7 @@ class KernelCard:
     excluded: bool
 
 
-@dataclass
+@record
 class NvidiaKernel:
     VOLATILE = ("suspends",)
 
@@ -54,7 +53,7 @@ def _natural(release: str) -> list[int]:
 
 
 # After CUDA, as a healthy host may load nvidia_uvm and make its node only on first use.
-@probe("nvidia.kernel", NvidiaKernel, needs=(Cuda,), absent=lambda kernel: kernel.version is None)
+@probe("nvidia.kernel", NvidiaKernel, light=True, needs=(Cuda,), absent=lambda kernel: kernel.version is None)
 def read_nvidia_kernel(host: Host, facts: Facts) -> NvidiaKernel:
     """The NVIDIA kernel module, its device nodes, and the kernels that it is built for."""
     banner = host.read("/proc/driver/nvidia/version") or ""
@@ -74,7 +73,7 @@ def read_nvidia_kernel(host: Host, facts: Facts) -> NvidiaKernel:
         denied_nodes=[name for name in nodes if not host.may_use(f"/dev/{name}")],
         running_kernel=host.read("/proc/sys/kernel/osrelease") or os.uname().release,
         built_for={
-            release: bool(_MODULE_FILE.search(index))
+            release: bool(re.search(_MODULE_FILE, index))
             for release in sorted(indexes, key=_natural)
             if (index := indexes[release])
         },

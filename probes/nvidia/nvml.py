@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 from preflight import Facts, Host, probe
 
@@ -47,6 +49,8 @@ def read_nvidia(host: Host, facts: Facts) -> Iterator[Nvidia]:
         yield _smi.read(host)
         return
 
+    # pynvml imports ctypes.util and never calls it. That module, with shutil and subprocess, would double our time.
+    sys.modules.setdefault("ctypes.util", cast(Any, SimpleNamespace(find_library=lambda name: None)))
     import pynvml
 
     library = next(iter(mapped(host, "libnvidia-ml.so")), None)

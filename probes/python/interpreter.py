@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 import sys
-from dataclasses import dataclass, field
 
-from preflight import VERSION, Argument, Facts, Host, PreflightError, Reading, measure, probe, summary
+from preflight import VERSION, Argument, Facts, Host, PreflightError, Reading, field, measure, probe, record, summary
 
 #: The job's interpreter must leave no trace on the machine.
 LEAVE_NO_TRACE = {"PYTHONDONTWRITEBYTECODE": "1"}
@@ -31,7 +29,7 @@ sys.stdout.write("\\n{MARK}%r\\n" % ((tuple(sys.version_info[:3]), sys.prefix, s
 """
 
 
-@dataclass
+@record
 class Interpreter:
     """All None or empty where there is no Python."""
 
@@ -61,6 +59,8 @@ def _find(host: Host, named: str | None) -> str | None:
 @probe("python", Interpreter, absent=lambda python: python.executable is None, job_only=True)
 def read_interpreter(host: Host, facts: Facts) -> Interpreter:
     """The job's interpreter and its installed packages."""
+    import ast
+
     command = _find(host, facts.python)
     if command is None:
         return Interpreter(None, None, {})

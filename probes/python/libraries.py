@@ -6,9 +6,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 
-from preflight import Facts, Fault, Host, Observation, Severity, check, probe, version_numbers
+from preflight import Facts, Fault, Host, Observation, Severity, check, field, probe, record, version_numbers
 
 from .._loader import dependencies, file_version, mapped
 from .interpreter import Interpreter, canonical, metadata_folders
@@ -50,7 +49,7 @@ OFF_PIN = Fault(
 )
 
 
-@dataclass
+@record
 class Library:
     #: The file that the job would load, and its version.
     path: str | None = None
@@ -62,7 +61,7 @@ class Library:
     inside_torch: bool = False
 
 
-@dataclass
+@record
 class Libraries:
     by_name: dict[str, Library]
 

@@ -6,10 +6,9 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe
+from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe, record
 
 from .._threads import side_by_side
 from ..environment import asked
@@ -18,13 +17,13 @@ from .interpreter import LEAVE_NO_TRACE, MARK, NO_PYTHON, Interpreter
 SLOW_FIX = "run it by hand to see where it stops; on a slow file system, raise --timeout"
 _MOST_AT_ONCE = 4  # each may take a gigabyte
 # A library that sees these would try to join the job that launched us.
-_LAUNCHER_VARIABLE = re.compile(
+_LAUNCHER_VARIABLE = (
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_\w+|HOROVOD_(LOCAL_|CROSS_)?(RANK|SIZE)"
     r"|HOROVOD_GLOO_\w+|PMIX?_\w+|OMPI_(COMM_|UNIVERSE|MCA_(ess|orte|pmix))\w*|ORTE_\w+|HYDI_\w+|SLURM_\w+"
 )
 
 
-@dataclass
+@record
 class Proof:
     works: bool
     #: What was found, or why it does not work.
@@ -33,12 +32,12 @@ class Proof:
     missing: str | None = None
 
 
-@dataclass
+@record
 class Proofs:
     results: dict[str, Proof]
 
 
-@dataclass
+@record
 class Imports(Proofs):
     pass
 
@@ -60,7 +59,7 @@ def source_of(host: Host, package_file: str, name: str) -> str:
 
 def unlaunched(host: Host, facts: Facts) -> Host:
     """The host for a child that must stand alone, and leave its caches in the scratch folder."""
-    env = {name: value for name, value in host.env.items() if not _LAUNCHER_VARIABLE.fullmatch(name)}
+    env = {name: value for name, value in host.env.items() if not re.fullmatch(_LAUNCHER_VARIABLE, name)}
     env.pop("PREFLIGHT_TOKEN", None)
     if facts.scratch:
         caches = (

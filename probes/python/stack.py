@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from preflight import Facts, Fault, Host, Observation, check, probe, version_numbers
+from preflight import Facts, Fault, Host, Observation, check, probe, record, version_numbers
 
 from ..cpu import Cpu
 from ..gpu import usable_or_none
@@ -56,7 +55,7 @@ NO_AVX = Fault(
 )
 
 
-@dataclass
+@record
 class Toolchain:
     nvcc: str | None
     nvcc_version: str | None
@@ -65,7 +64,14 @@ class Toolchain:
     python_headers: bool
 
 
-@probe("toolchain", Toolchain, needs=(Interpreter,), absent=lambda tools: not (tools.nvcc or tools.cxx), job_only=True)
+@probe(
+    "toolchain",
+    Toolchain,
+    light=True,
+    needs=(Interpreter,),
+    absent=lambda tools: not (tools.nvcc or tools.cxx),
+    job_only=True,
+)
 def read_toolchain(host: Host, facts: Facts) -> Toolchain:
     """The compilers that packages use to build their kernels on first use."""
     host, python = host.local, facts[Interpreter]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
 
-from preflight import VERSION, Facts, Host, Reading, measure, probe, summary
+from preflight import VERSION, Facts, Host, Reading, field, measure, probe, record, summary
 
 from .interpreter import Interpreter, metadata_folders, not_installed
 
 _ARCH = rb"(?:(?:sm|compute)_[0-9]{2,3}[af]?|gfx[0-9a-f]{3,4}(?::\w+[+-])*)"
 
 
-@dataclass
+@record
 class Torch:
     """`version` is None where torch is not installed."""
 
@@ -34,7 +33,7 @@ def parse_version_file(text: str) -> dict[str, str]:
     return dict(re.findall(r"""^(\w+)\s*(?::[^=\n]+)?=\s*['"]([^'"]+)['"]""", text, re.MULTILINE))
 
 
-@probe("torch", Torch, needs=(Interpreter,), absent=lambda torch: torch.version is None, job_only=True)
+@probe("torch", Torch, light=True, needs=(Interpreter,), absent=lambda torch: torch.version is None, job_only=True)
 def read_torch(host: Host, facts: Facts) -> Torch:
     """torch's version, its CUDA or ROCm version and its architectures, without importing it."""
     host, python = host.local, facts[Interpreter]

@@ -39,6 +39,19 @@ def test_a_crashed_driver_is_unknown(two_gpus):
     assert "SIGSEGV" in result.finding("probe.failed")["summary"]
 
 
+@pytest.mark.parametrize(("body", "status"), [("time.sleep(999)", "timeout"), ("os.abort()", "crashed")])
+def test_a_light_probe_that_hangs_or_crashes_spoils_none_that_share_its_worker(machine, body, status):
+    probes = [("first", "return Facts0()"), ("bad", body), ("last", "return Facts2()")]
+    source = "import os, time\nfrom preflight import probe, record\n" + "".join(
+        f"@record\nclass Facts{at}: pass\n@probe({name!r}, Facts{at}, light=True)\ndef {name}(host, facts): {code}\n"
+        for at, (name, code) in enumerate(probes)
+    )
+    (machine.work / "plugin.py").write_text(source)
+    machine.configure("plugins = ['plugin.py']")
+    result = machine.run(*DEADLINE)
+    assert [result.status(name) for name in ("shm", "first", "bad", "last")] == ["ok", "ok", status, "ok"]
+
+
 @pytest.mark.slow
 def test_a_slow_driver_is_waited_for(two_gpus):
     two_gpus.nvidia.update(fail_nvml="slow", fail_cuda="slow")

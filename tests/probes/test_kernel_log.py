@@ -105,7 +105,7 @@ def test_a_saved_log_counts_whatever_its_age(machine, start):
     assert machine.run("--kernel-log", "saved.log").alarms == {"nvidia.xid-fatal": "fail"}
 
 
-@pytest.mark.parametrize("data", [gzip.compress(xid(79).encode()), xid(79).encode("utf-16")])
+@pytest.mark.parametrize("data", [gzip.compress(xid(79).encode()), xid(79).encode("utf-16")], ids=["gzip", "utf-16"])
 def test_a_log_that_is_not_plain_text_does_not_pass(machine, data):
     (machine.work / "saved.log").write_bytes(data)
     result = machine.run("--kernel-log", "saved.log")
