@@ -102,13 +102,13 @@ def gpu_compute(facts: Facts, _: str) -> Reading:
 
 @measure("hpu.compute", FLAG, uses=("hpus",), slow=True, job_only=True, deep=_if_fitting(HPU))
 def hpu_compute(facts: Facts, _: str) -> Reading:
-    """The same, on every visible Gaudi card."""
+    """Every visible Gaudi card passes a memory test and checked matrix products."""
     return _reading(facts, HPU, _works)
 
 
 @measure("cpu.compute", FLAG, slow=True, job_only=True, deep=_if_fitting(CPU))
 def cpu_compute(facts: Facts, _: str) -> Reading:
-    """The same, on one core of the CPU."""
+    """One core of the CPU passes a memory test and checked matrix products."""
     return _reading(facts, CPU, _works)
 
 

@@ -1,0 +1,36 @@
+"""What preflight adds to an exercise: .venv/bin/python benchmarks/exercises.py PYTHON_WITH_TORCH
+
+The bare run imports torch and calls the same task function, with no probe, worker or report around it.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import preflight_probes.exercises
+from timing import medians
+
+# isort: split
+from rig.command import PREFLIGHT
+
+FOLDER = Path(preflight_probes.exercises.__file__).parent
+BARE = {
+    "cpu.compute": "compute(print, 'cpu', None, 8 << 20, 512)",
+    "allreduce:gloo": """
+import sys, tempfile
+meeting, child = {"file": tempfile.mktemp(dir=".")}, os.fork()
+allreduce(print, "gloo", "cpu", None, int(child == 0), 2, meeting, [1 << 20, 8 << 20])
+child and os.wait()
+""",
+}
+
+python = sys.argv[1]
+tasks = "\n".join((FOLDER / f"_job_{name}.py").read_text() for name in ("device", "compute", "collective"))
+with tempfile.TemporaryDirectory() as folder:
+    for name, call in BARE.items():
+        commands = {
+            "bare": [python, "-c", f"{tasks}\n{call}\nos._exit(0)"],
+            "ours": [PREFLIGHT, "--python", python, "-r", name],
+        }
+        bare, ours = medians(commands, 9, cwd=folder).values()
+        print(f"{name:16}bare {bare:.2f} s, preflight {ours:.2f} s, overhead {ours - bare:.2f} s")
