@@ -1,9 +1,10 @@
 """Says whether a GPU job can run on this machine. The names here are the public API; see docs/plugins.md."""
 
+from .api import CALLER_VARIABLE, NotFit, check, require
 from .errors import PreflightError, Unknown, UsageError
 from .facts import Facts, Threshold
 from .host import Completed, Host
-from .plugin import Argument, Fault, Observation, Reading, check, measure, probe, summary
+from .plugin import Argument, Fault, Observation, Reading, detects, measure, probe, summary
 from .records import field, record
 from .report import Finding, Outcome, ProbeResult, Report, Severity
 from .values import COUNT, FLAG, NUMBER, RATE, SIZE, TEXT, UNLIMITED, VERSION, Kind, Value, plural, version_numbers
@@ -11,6 +12,7 @@ from .values import COUNT, FLAG, NUMBER, RATE, SIZE, TEXT, UNLIMITED, VERSION, K
 __version__ = "0.1.0"
 
 __all__ = [
+    "CALLER_VARIABLE",
     "COUNT",
     "FLAG",
     "NUMBER",
@@ -26,6 +28,7 @@ __all__ = [
     "Finding",
     "Host",
     "Kind",
+    "NotFit",
     "Observation",
     "Outcome",
     "PreflightError",
@@ -38,11 +41,13 @@ __all__ = [
     "UsageError",
     "Value",
     "check",
+    "detects",
     "field",
     "measure",
     "plural",
     "probe",
     "record",
+    "require",
     "summary",
     "version_numbers",
 ]

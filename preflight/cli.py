@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import signal
 import sys
 import time
@@ -12,8 +13,10 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from . import options, redirect, registry
-from .errors import UsageError, describe
+from .errors import Overlap, UsageError, describe
 from .gate import PASSIVE_SECONDS, Gate, Progress
+from .outputs import OWN_EXIT_CODES, exit_code
+from .outputs.text import printable
 from .publish import Publisher, is_terminal, say, show, write
 from .report import EXIT_CODES, EXIT_USAGE
 from .runner import Interrupted, signals_raised
@@ -28,10 +31,11 @@ def main(arguments: list[str] | None = None) -> int:
             if arguments and arguments[0] in options.COMMANDS:
                 return _run_command(arguments[0], arguments[1:])
             code, command = _run_gate(arguments, started)
-        return _become(command) if command and code == 0 else code
+        return _become(command) if command else code
     except UsageError as error:
-        say(str(error))
-        return EXIT_USAGE
+        return _give_up(arguments, str(error), "usage")
+    except Overlap as error:
+        return _give_up(arguments, str(error), "unknown")
     except Interrupted as interrupt:
         # Dying of the signal tells a calling shell to stop too. PID 1 cannot, and returns.
         if interrupt.number != signal.SIGQUIT:
@@ -40,8 +44,18 @@ def main(arguments: list[str] | None = None) -> int:
         return 128 + interrupt.number
     except Exception as error:
         # Python's own status for this is 1, which would blame the machine.
-        say(f"could not tell, after an internal error: {describe(error)}")
-        return EXIT_CODES["unknown"]
+        return _give_up(arguments, f"could not tell, after an internal error: {describe(error)}", "unknown")
+
+
+def _give_up(arguments: list[str], message: str, why: str) -> int:
+    """There is no report. Nagios would take exit 2 for critical, and monitors read nothing but stdout."""
+    say(message)
+    monitor = re.search(r"(?i)--format[= ](nagios|npd)\b", " ".join(arguments).partition(" -- ")[0])
+    if monitor:
+        with suppress(OSError):
+            write(1, f"PREFLIGHT UNKNOWN - {printable(message).replace('|', '/')}\n")
+        return OWN_EXIT_CODES[monitor[1].lower()][why]
+    return EXIT_USAGE if why == "usage" else EXIT_CODES["unknown"]
 
 
 def run() -> NoReturn:
@@ -93,7 +107,10 @@ def _run_gate(arguments: list[str], started: float) -> tuple[int, list[str]]:
     written = publisher.publish(report, gate.deadline)
     if unquoted:
         os.dup2(2, 1)  # nobody meant the command's output for that file
-    return EXIT_CODES[report.verdict] or (0 if written else EXIT_USAGE), command
+    code, passed = exit_code(publisher.format, report, settings.node_fault_exit), not EXIT_CODES[report.verdict]
+    if not written and (passed or not code):
+        return OWN_EXIT_CODES.get(publisher.format, {}).get("usage", EXIT_USAGE), []
+    return code, command if passed else []
 
 
 def _become(command: list[str]) -> int:

@@ -6,15 +6,18 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import UsageError, did_you_mean, explain_error
-from .facts import KNOCK_ON, Facts
+from .facts import KNOCK_ON, STILL_STUCK, Facts
 from .host import Host
 from .plugin import Probe
 from .registry import Registry
 from .report import ProbeResult, ProbeStatus
 from .runner import Supervisor, Task
+
+if TYPE_CHECKING:
+    from .run_lock import RunLock
 
 _TURN_SECONDS = 0.1
 
@@ -72,7 +75,10 @@ class Collection:
     kills it, those behind it get workers of their own.
     """
 
-    def __init__(self, registry: Registry, host: Host, facts: Facts, supervisor: Supervisor) -> None:
+    def __init__(
+        self, registry: Registry, host: Host, facts: Facts, supervisor: Supervisor, lock: RunLock | None
+    ) -> None:
+        self._lock = lock
         self._names = registry.probe_names
         self._host = host
         self._facts = facts
@@ -84,9 +90,18 @@ class Collection:
         self._facts.record(name, ProbeResult("skipped", 0, None, reason))
 
     def add(self, probes: Iterable[Probe]) -> None:
+        stuck = self._lock.stuck if self._lock else {}
+        stuck_subjects = {name.partition(".")[0]: name for name in sorted(stuck, reverse=True)}
         for probe in probes:
-            self._waiting.append(probe)
-            self._facts.record(probe.name, ProbeResult("timeout", 0, None, "had no time left to run"))
+            if probe.name in stuck:
+                result = ProbeResult("timeout", 0, None, f"{STILL_STUCK}{stuck[probe.name]}")
+            elif probe.if_stuck and (sibling := stuck_subjects.get(probe.name.partition(".")[0])):
+                result = ProbeResult("error", 0, None, KNOCK_ON + sibling)  # it would meet the same driver
+            else:
+                result = ProbeResult("timeout", 0, None, "had no time left to run")
+                # The lock must know which probe a stuck worker belongs to.
+                self._waiting.append(probe._replace(light=False) if self._lock else probe)
+            self._facts.record(probe.name, result)
 
     def run(self, until: float, awaited: Sequence[Probe]) -> None:
         """Collect until these probes are over or `until` comes. Unfinished probes go on running."""
@@ -115,6 +130,8 @@ class Collection:
             try:
                 task = self._supervisor.start(probes[0].name, partial(self._read_in_turn, probes))
                 self._shifts.append(_Shift(probes, task))
+                if self._lock:
+                    self._lock.note(task.pid, task.name)
             except OSError as error:
                 if self._shifts:  # at a pids or nofile limit: take turns
                     self._waiting += probes

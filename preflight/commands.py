@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Iterable
 
 from . import config, registry
+from .baseline import write_config
+from .completion import SHELLS, script
 from .diff import changes
 from .explain import explain
-from .options import Parser
+from .options import Parser, check_settings
 from .outputs.text import printable
+from .plugin import first_line
 from .publish import say
 
 _DESCRIPTIONS = {
@@ -18,6 +20,8 @@ _DESCRIPTIONS = {
     "explain": "Tell what a finding id, an Xid or an error message means. Alone, list every finding id.",
     "diff": "Show what changed between two reports. Exit status: 0 nothing, 1 something.",
     "schema": "Print the JSON Schema of the report.",
+    "init": "Write a commented config that asks for what this machine has. It never overwrites a file.",
+    "completion": 'Print a completion script, as for: eval "$(preflight completion bash)"',
 }
 
 
@@ -29,7 +33,14 @@ def parser(name: str) -> Parser:
         result.add_argument("old", metavar="OLD")
         result.add_argument("new", metavar="NEW")
         result.add_argument("--json", action="store_true", help="the changes as a JSON list")
-    if name != "schema":
+    if name == "init":
+        result.add_argument("file", nargs="?", default="preflight.toml", metavar="FILE", help="- prints it")
+        result.add_argument("--node", action="store_true", help="describe the node, without the job's Python")
+        result.add_argument("--python", metavar="PATH", help="the job's interpreter")
+        result.add_argument("--root", metavar="DIR", default="/", help="read /sys, /proc and /dev under DIR")
+    if name == "completion":
+        result.add_argument("shell", choices=SHELLS)
+    if name not in ("schema", "init", "completion"):
         result.add_argument("--config", metavar="FILE", help="the config that names your plug-ins")
     return result
 
@@ -40,6 +51,12 @@ def run(name: str, arguments: list[str]) -> tuple[str, int]:
         from .saved import schema
 
         return json.dumps(schema(), indent=2) + "\n", 0
+    if name == "init":
+        settings = config.Settings(node=options.node, python=options.python, root=options.root)
+        check_settings(settings)
+        return write_config(options.file, settings, registry.load())
+    if name == "completion":
+        return script(options.shell, registry.load()), 0
     known = registry.load(config.load(options.config, node=False).plugins)
     for plugin, problem in known.broken.items():
         say(f"warning: the plug-in {plugin} {problem}")
@@ -54,10 +71,6 @@ def run(name: str, arguments: list[str]) -> tuple[str, int]:
     if options.json:
         return json.dumps([change._asdict() for change in found], indent=2) + "\n", int(bool(found))
     return _table((change.what, printable(str(change))) for change in found) or "nothing changed\n", int(bool(found))
-
-
-def first_line(function: object) -> str:
-    return (inspect.getdoc(function) or "").partition("\n")[0]
 
 
 def _listing(known: registry.Registry) -> str:

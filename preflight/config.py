@@ -31,7 +31,11 @@ class Settings:
     root: str = "/"
     saved_report: str | None = None
     kernel_log: str | None = None
-    format: str = "text"
+    format: str | None = None
+    quiet: bool = False
+    node_fault_exit: int | None = None
+    host_name: str | None = None
+    lock: str | None = None
     output: list[str] = field(default_factory=list)
     post: str | None = None
     token_file: str | None = None
@@ -54,28 +58,38 @@ def read_text(path: str) -> str:
         raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
-def load(named: str | None, node: bool) -> Settings:
+def load(named: str | None, node: bool, profile: str | None = None) -> Settings:
+    path, text, table = _find(named, node)
+    if not table and profile is None:
+        return Settings()
+    if not table:
+        raise UsageError(f"--profile {profile}: " + (f"{path} has no profiles" if path else "there is no config file"))
+
+    from .config_schema import validate
+
+    return validate(table, path, text, profile)
+
+
+def _find(named: str | None, node: bool) -> tuple[str, str, dict[str, Any]]:
+    """The file's path, its text, and our table in it."""
     # --node often runs as root, and a config can name plug-ins: the current folder is not to be trusted.
     candidates = [NODE_CONFIG] if node else ["preflight.toml", "pyproject.toml"]
     path = named if named is not None else next(filter(os.path.lexists, candidates), None)
     if path is None:
-        return Settings()
+        return "", "", {}
     text = read_text(path)
     shared = os.path.basename(path) == "pyproject.toml"
     if shared and named is None and "preflight" not in text:
-        return Settings()
+        return path, text, {}
     table = _parse(path, text)
     if shared or "tool" in table:
         tools = table.get("tool")
         table = tools.get("preflight") if isinstance(tools, dict) else None
         if table is None and shared and named is None:
-            return Settings()
+            return path, text, {}
         if not isinstance(table, dict):
             raise UsageError(f"{path}: there is no [tool.preflight] table")
-
-    from .config_schema import validate
-
-    return validate(table, path, text)
+    return path, text, table
 
 
 def _parse(path: str, text: str) -> Any:

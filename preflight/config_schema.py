@@ -7,7 +7,7 @@ import os
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
 from .config import Settings
 from .errors import UsageError, did_you_mean
@@ -46,13 +46,15 @@ class _Waiver(_Model):
     device: _Words = ""
 
 
-class _Config(_Model):
+class _Profile(_Model):
     require: _Strings = []
     timeout: float | None = Field(None, gt=0, le=86400)
     python: _Words | None = None
     strict: bool = False
     warn_only: bool = False
     keep_going: bool = False
+    deep: bool = False
+    node_fault_exit: int | None = Field(None, ge=4, le=125)
     only: _Strings = []
     skip: _Strings = []
     output: _Strings = []
@@ -64,22 +66,47 @@ class _Config(_Model):
     thresholds: _Table = {}
     waivers: list[_Waiver] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_underscores(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        keys = {key.replace("-", "_"): value for key, value in table.items()}
+        if len(keys) < len(table):
+            raise ValueError("a key is given twice, once with - and once with _")
+        return keys
 
-def validate(table: dict[str, Any], path: str, text: str) -> Settings:
-    keys = {key.replace("-", "_"): value for key, value in table.items()}
-    if len(keys) < len(table):
-        raise UsageError(f"{path}: a key is given twice, once with - and once with _")
+
+class _Config(_Profile):
+    profiles: dict[str, _Profile] = {}
+
+    def under(self, name: str) -> _Config:
+        """Lists and tables add up, but for `only`; other values replace."""
+        profile, changes = self.profiles[name], {}
+        for key in profile.model_fields_set:
+            base, own = getattr(self, key), getattr(profile, key)
+            adds = key != "only" and isinstance(own, (list, dict))
+            changes[key] = own if not adds else base | own if isinstance(own, dict) else base + own
+        return self.model_copy(update=changes)
+
+
+def validate(table: dict[str, Any], path: str, text: str, profile: str | None) -> Settings:
     try:
-        config = _Config.model_validate(keys)
+        config = _Config.model_validate(table)
     except ValidationError as error:
         raise UsageError("\n".join(_complaint(problem, path, text) for problem in error.errors())) from None
+    if profile is not None:
+        if profile not in config.profiles:
+            hint = did_you_mean(profile, config.profiles) or f"; it has {', '.join(config.profiles) or 'none'}"
+            raise UsageError(f"--profile: {path} has no profile named {profile}{hint}")
+        config = config.under(profile)
     if misplaced := [key for key in config.labels if key.replace("-", "_") in ("require", "strict", "plugins")]:
         raise UsageError(f"{path}: {misplaced[0]} stands below [labels], which makes it a label; move it above")
 
     def beside(name: str) -> str:
         return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(name))
 
-    settings = Settings(**config.model_dump(exclude={"require", "waivers"}), config_path=path)
+    settings = Settings(**config.model_dump(exclude={"require", "waivers", "profiles"}), config_path=path)
     settings.require = [(item, _place(path, text, f"[\"']{re.escape(item)}[\"']")) for item in config.require]
     settings.waivers = [Waiver(**waiver.model_dump(mode="json")) for waiver in config.waivers]
     settings.plugins = [beside(name) for name in config.plugins]
@@ -92,13 +119,15 @@ def validate(table: dict[str, Any], path: str, text: str) -> Settings:
 
 def _complaint(problem: Any, path: str, text: str) -> str:
     location = problem["loc"]
+    if not location:
+        return f"{path}: {problem['msg']}"
     key = [part for part in location if isinstance(part, str)][-1]
     name = ".".join(str(part + 1) if isinstance(part, int) else part for part in location)
     if problem["type"] == "missing":
         return f"{path}: {name} is missing"
     place = _place(path, text, rf"^[ \t]*\[*{re.escape(key).replace('_', '[-_]')}\b")
     if problem["type"] == "extra_forbidden":
-        known = (_Waiver if len(location) > 1 else _Config).model_fields
+        known = (_Waiver if "waivers" in location else _Config).model_fields
         return f"{place}: there is no setting named {name}{did_you_mean(key, known)}"
     return f"{place}: {name}: {problem['msg']}"
 

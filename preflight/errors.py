@@ -11,6 +11,10 @@ class UsageError(PreflightError):
     """A bad requirement, option or file. The message names the place and the cause."""
 
 
+class Overlap(PreflightError):
+    """Another run held the lock for as long as this one could wait."""
+
+
 class Unknown(PreflightError):
     """The facts at hand cannot answer. Raise it from a measure or a check rather than guess."""
 

@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import __version__, engine_faults, slow_work
 from .collect import Collection, left_out
@@ -20,6 +20,9 @@ from .registry import Registry
 from .report import SCHEMA_VERSION, HostInfo, Report
 from .requirements import Requirement, parse
 from .runner import Supervisor, Task
+
+if TYPE_CHECKING:
+    from .run_lock import RunLock
 
 PASSIVE_SECONDS = 45.0
 SLOW_SECONDS = 300.0
@@ -37,7 +40,7 @@ class Gate:
         self._started = started
         self._requirements: list[Requirement] = []
         self._nothing_deep = False
-        self._facts = Facts(
+        self.facts = Facts(
             registry.probe_names,
             node=settings.node,
             python=settings.python,
@@ -47,14 +50,14 @@ class Gate:
         for text, place in settings.require:
             self._require(text, place)
         _check_waivers(settings, registry)
-        self._facts.keep_going = settings.keep_going or settings.warn_only
+        self.facts.keep_going = settings.keep_going or settings.warn_only
         measures = [registry.measures[item.name] for item in self._requirements if item.name in registry.measures]
         needs_job = settings.deep or any(measure.job_only for measure in measures)
         self._left_out = left_out(registry, settings.only, settings.skip, settings.node and not needs_job)
         slow = settings.deep or any(measure.slow for measure in measures)
         self._seconds = settings.timeout or (SLOW_SECONDS if slow else PASSIVE_SECONDS)
         self.deadline = started + self._seconds
-        self._host = HostInfo(os.uname().nodename)
+        self._host = HostInfo(settings.host_name or os.uname().nodename)
 
     def run(self, progress: Progress | None = None) -> Report:
         settings = self._settings
@@ -65,7 +68,7 @@ class Gate:
             from . import saved
 
             earlier = saved.load(settings.saved_report)
-            saved.restore(earlier, self._registry, self._facts)
+            saved.restore(earlier, self._registry, self.facts)
             self._host, created, labels = earlier.host, earlier.created, earlier.labels | labels
             self._add_deep()
         else:
@@ -82,10 +85,10 @@ class Gate:
             verdict=verdict,
             requirements=outcomes,
             findings=findings,
-            probes=dict(sorted(self._facts.results.items())),
+            probes=dict(sorted(self.facts.results.items())),
             mode="node" if settings.node else "job",
             version=__version__,
-            summary=summarise(self._registry, self._facts, _time_limited),
+            summary=summarise(self._registry, self.facts, _time_limited),
             spokesman=self._spokesman(),
         )
 
@@ -94,14 +97,14 @@ class Gate:
         for requirement in parse(text, registry.measures, place, keep_unknown=bool(registry.broken)):
             if requirement not in self._requirements:
                 self._requirements.append(requirement)
-                self._facts.required.append((requirement.name, requirement.argument))
-                least = max(requirement.lower_bound, self._facts.at_least(requirement.name))
-                self._facts.lower_bounds[requirement.name] = least
+                self.facts.required.append((requirement.name, requirement.argument))
+                least = max(requirement.lower_bound, self.facts.at_least(requirement.name))
+                self.facts.lower_bounds[requirement.name] = least
 
     def _add_deep(self) -> None:
         if self._settings.deep:
             offers = [measure.deep for measure in self._registry.measures.values() if measure.deep]
-            fitting = [text for offer in offers for text in offer(self._facts)]
+            fitting = [text for offer in offers for text in offer(self.facts)]
             self._nothing_deep = not fitting
             for text in fitting:
                 self._require(text, "--deep")
@@ -112,15 +115,16 @@ class Gate:
         valid = [waiver for waiver in waivers if waiver.expires >= today]
         lapsed = [waiver for waiver in waivers if waiver not in valid]
         policy = Policy(self._settings.strict, warn_only, valid, lapsed, not self._settings.require, self._nothing_deep)
-        return judge(self._registry, self._facts, self._requirements, policy, _time_limited)
+        return judge(self._registry, self.facts, self._requirements, policy, _time_limited)
 
     def _collect(self, on_tick: Callable[[list[Task]], None] | None) -> None:
-        facts, settings = self._facts, self._settings
+        facts, settings = self.facts, self._settings
         # A post needs time of its own, most of all after a probe has hung.
         facts.deadline = self.deadline - (min(self._seconds / 4, 10) if settings.post else 0)
         probes = [probe for probe in self._registry.probes.values() if probe.name not in self._left_out]
+        lock = self._lock()
         with ExitStack() as cleanup, Supervisor(facts.deadline, on_tick) as supervisor:
-            collection = Collection(self._registry, Host(settings.root), facts, supervisor)
+            collection = Collection(self._registry, Host(settings.root), facts, supervisor, lock)
             for probe in self._registry.probes.values():
                 collection.skip(probe.name, self._left_out.get(probe.name, "nothing requires it"))
             collection.add(probe for probe in probes if not probe.slow)
@@ -134,9 +138,16 @@ class Gate:
             collection.run(facts.deadline if patient else min(facts.deadline, self._started + PASSIVE_SECONDS), probes)
             collection.stop()
 
+    def _lock(self) -> RunLock | None:
+        if not (self._settings.node or self._settings.lock):
+            return None
+        from .run_lock import acquire
+
+        return acquire(self._settings.lock, self._settings.root, self._started + self._seconds / 2)
+
     def _spokesman(self) -> str:
         for probe in self._registry.probes.values() if self._settings.saved_report is None else ():
-            if probe.spokesman and (typed := self._facts.partial(probe.facts)) is not None:
+            if probe.spokesman and (typed := self.facts.partial(probe.facts)) is not None:
                 return probe.spokesman(typed)
         return ""
 

@@ -62,6 +62,7 @@ def judge(
     observations, gaps, unchecked = _run_checks(registry, facts, guard, would_fail, whole_node)
     gaps += [own.NOTHING_DEEP] if policy.nothing_deep else []
     observations = _root_causes(observations) + [own.lapsed(waiver) for waiver in policy.lapsed_waivers]
+    observations += own.still_stuck(registry, facts)
     weighed = (_weigh(observation, judged, whole_node, facts.node, policy) for observation in observations)
     findings = [finding for finding in weighed if finding]
     outcomes = [item.outcome for item in judged]

@@ -18,10 +18,12 @@ other commands:
   preflight list             probes, requirement names and thresholds
   preflight explain TEXT     what a finding id, an Xid or an error message means
   preflight diff OLD NEW     what changed between two reports
+  preflight init             write a preflight.toml from this machine
+  preflight completion SHELL a completion script for bash, zsh or fish
   preflight schema           the report's JSON Schema
 
 exit status: 0 fit, 1 not fit, 2 wrong usage, 3 could not tell"""
-COMMANDS = ("list", "explain", "diff", "schema")
+COMMANDS = ("list", "explain", "diff", "init", "completion", "schema")
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,6 +38,10 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
 
+    @property
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
 
@@ -49,7 +55,13 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected seconds, above 0 and at most a day, not {text!r}")
 
 
-def parse(arguments: list[str]) -> argparse.Namespace:
+def _exit_code(text: str) -> int:
+    if text.isascii() and text.isdecimal() and 4 <= int(text) <= 125:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"expected a code from 4 to 125, as the others have meanings, not {text!r}")
+
+
+def gate_parser() -> Parser:
     parser = Parser(
         "preflight",
         "Says whether a job can run on this machine, and if not, why and how to fix it.\n"
@@ -76,16 +88,26 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     shown("--json", action="store_const", dest="format", const="json", help="the report on stdout, and nothing else")
     shown("--format", metavar="F", help=f"what stdout gets: {', '.join(FORMATS)}")
     add("--output", action="append", metavar="F=PATH", help="also write format F to a file; repeatable")
+    add("-q", "--quiet", action="store_true", help="print only when something is wrong")
+    add("--node-fault-exit", type=_exit_code, metavar="N", help="exit with N, not 1, when the node is at fault")
+    add("--host-name", metavar="NAME", help="the machine's name in the report, as for a pod's node")
+    add("--lock", metavar="FILE", help="wait for other runs with this lock (--node: /run/preflight.lock)")
     add("--label", action="append", metavar="KEY=VALUE", help="add a label to the report; repeatable")
     add("--post", metavar="URL", help="send the report; a failed post only warns")
     add("--token-file", metavar="FILE", help="the bearer token for --post (default: $PREFLIGHT_TOKEN)")
     add("--ca-file", metavar="FILE", help="the certificate authorities to trust for --post")
     add("--config", metavar="FILE", help="default: preflight.toml, else pyproject.toml; /etc/preflight.toml for --node")
+    add("--profile", metavar="NAME", help="lay the config's [profiles.NAME] over its other settings")
     add("--version", action="version", version=f"preflight {__version__}")
+    return parser
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = gate_parser()
     options, extra = parser.parse_known_args(arguments)
     if extra and extra[0].startswith("-"):
         flag = extra[0].partition("=")[0]
-        parser.error(f"there is no option {flag}{did_you_mean(flag, parser._option_string_actions)}")
+        parser.error(f"there is no option {flag}{did_you_mean(flag, parser.flags)}")
     if extra:
         hint = did_you_mean(extra[0], COMMANDS) or f"; each requirement follows a --require; {QUOTING_HINT}"
         parser.error(f"unexpected argument {extra[0]!r}{hint}")
@@ -93,11 +115,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def settings(options: argparse.Namespace) -> Settings:
-    merged = config.load(options.config, options.node)
+    merged = config.load(options.config, options.node, options.profile)
     if options.strict or options.warn_only:
         merged.strict = merged.warn_only = False
     for name, value in vars(options).items():
-        if name not in ("require", "only", "skip", "output", "label", "config") and value not in (None, False):
+        if name not in ("require", "only", "skip", "output", "label", "config", "profile") and value not in (
+            None,
+            False,
+        ):
             setattr(merged, name, value)
     merged.require += [(text, "--require") for text in options.require or []]
     merged.output += options.output or []
@@ -108,7 +133,11 @@ def settings(options: argparse.Namespace) -> Settings:
         if not (key and separator):
             raise UsageError(f"--label: expected KEY=VALUE, not {label!r}")
         merged.labels[key] = value
-    _check(merged, options)
+    if merged.saved_report is not None:
+        for name in ("python", "root", "kernel_log", "only", "skip", "lock"):
+            if getattr(options, name) is not None:
+                raise UsageError(f"--from reads no machine, so --{name.replace('_', '-')} would have no effect")
+    check_settings(merged)
     return merged
 
 
@@ -119,13 +148,12 @@ def _probe_names(option: str, lists: list[str]) -> list[str]:
     return names
 
 
-def _check(merged: Settings, options: argparse.Namespace) -> None:
+def check_settings(merged: Settings) -> None:
     if merged.strict and merged.warn_only:
         raise UsageError(f"{merged.config_path}: strict and warn_only contradict each other")
+    if merged.host_name is not None and not merged.host_name.strip():
+        raise UsageError("--host-name: the name is empty")
     if merged.saved_report is not None:
-        for name in ("python", "root", "kernel_log", "only", "skip"):
-            if getattr(options, name) is not None:
-                raise UsageError(f"--from reads no machine, so --{name.replace('_', '-')} would have no effect")
         return
     if merged.python is not None and not Host().which(merged.python):
         raise UsageError(f"--python: {merged.python!r} is not an executable file")

@@ -89,6 +89,7 @@ class Measure(NamedTuple):
     slow: bool
     job_only: bool
     deep: Callable[[Facts], Sequence[str]] | None
+    baseline: bool
 
     @property
     def usage(self) -> str:
@@ -108,15 +109,17 @@ def measure(
     slow: bool = False,
     job_only: bool = False,
     deep: Callable[[Facts], Sequence[str]] | None = None,
+    baseline: bool = False,
 ) -> Callable[[Callable[[Facts, str], Reading]], Measure]:
     """Declare a requirement name: a pure function of the facts and the argument.
 
     clean: normalises the typed value. bare: a quantity that may stand alone, meaning above zero.
     uses: names whose node faults also stop this one. slow: it needs a slow probe.
     job_only: it needs the job's probes, even under `--node`. deep: the requirements that `--deep` adds.
+    baseline: `preflight init` asks for what this machine has of it.
     """
     bare = bare or not kind.needs_comparison
-    return lambda read: Measure(name, kind, read, argument, clean, bare, uses, slow, job_only, deep)
+    return lambda read: Measure(name, kind, read, argument, clean, bare, uses, slow, job_only, deep, baseline)
 
 
 class Fault(NamedTuple):
@@ -167,8 +170,8 @@ class Check(NamedTuple):
     look: Callable[[Facts], Iterable[Observation]]
 
 
-def check(*faults: Fault) -> Callable[[Callable[[Facts], Iterable[Observation]]], Check]:
-    """Declare a pure function that looks for these faults. If it cannot finish, they count as not ruled out."""
+def detects(*faults: Fault) -> Callable[[Callable[[Facts], Iterable[Observation]]], Check]:
+    """Declare a check: a pure function that looks for these faults. If it cannot finish, they are not ruled out."""
     return lambda look: Check(faults, look)
 
 
@@ -181,3 +184,8 @@ class Summary(NamedTuple):
 def summary(label: str, order: int = 90) -> Callable[[Callable[[Facts], str]], Summary]:
     """Declare a part of the overview. Parts with one label share a line; an empty one is left out."""
     return lambda describe: Summary(label, order, describe)
+
+
+def first_line(function: object) -> str:
+    """How a probe or a measure describes itself."""
+    return (function.__doc__ or "").strip().partition("\n")[0]

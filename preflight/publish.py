@@ -12,7 +12,7 @@ from functools import partial
 
 from .config import Settings
 from .errors import PreflightError, UsageError, did_you_mean
-from .outputs import FORMATS
+from .outputs import FORMATS, OWN_EXIT_CODES, render
 from .outputs.text import printable
 from .report import Report
 from .runner import run_one
@@ -39,7 +39,10 @@ class Publisher:
     """Constructing it checks the settings, and raises UsageError before anything is probed."""
 
     def __init__(self, settings: Settings) -> None:
-        self._format = _known_format("--format", settings.format)
+        self.format = _known_format("--format", settings.format or _format_of_host())
+        self._quiet = settings.quiet
+        if settings.node_fault_exit and self.format in OWN_EXIT_CODES:
+            raise UsageError(f"--format {self.format} has exit codes of its own, so --node-fault-exit cannot apply")
         self._files: list[tuple[str, str]] = []
         for output in settings.output:
             name, _, path = output.partition("=")
@@ -54,22 +57,25 @@ class Publisher:
 
     def publish(self, report: Report, deadline: float) -> bool:
         """False if an output could not be written. A failed post only warns."""
-        written = [self._print(report)]
+        printing = not (self._quiet and report.verdict == "pass")
+        written = [self._print(report) if printing else True]
+        if printing and self.format in ("github", "azure") and not report.spokesman:
+            _add_job_summary(self.format, report, max(deadline, time.monotonic() + _LEAST_WRITE_SECONDS))
         for name, path in self._files:
-            problem = _write_file(path, FORMATS[name](report), max(deadline, time.monotonic() + _LEAST_WRITE_SECONDS))
+            problem = _write_file(path, render(name, report), max(deadline, time.monotonic() + _LEAST_WRITE_SECONDS))
             if problem:
                 say(f"cannot write {path}: {problem}")
             written.append(not problem)
         if self._destination:
             from .post import send
 
-            if problem := send(FORMATS["json"](report).encode(), self._destination, deadline):
+            if problem := send(render("json", report).encode(), self._destination, deadline):
                 say(f"warning: the report was not posted to {self._destination.shown}: {problem}")
         return all(written)
 
     def _print(self, report: Report) -> bool:
         try:
-            show(report, self._format, 1)
+            show(report, self.format, 1)
         except BrokenPipeError:  # the reader has seen enough
             return True
         except OSError as error:
@@ -82,11 +88,37 @@ class Publisher:
 
 def show(report: Report, format_name: str, descriptor: int) -> None:
     if format_name == "text" and is_terminal(descriptor):
-        from .outputs.terminal import render
+        from .outputs import terminal
 
-        write(descriptor, render(report, os.get_terminal_size(descriptor).columns or 100))
+        write(descriptor, terminal.render(report, os.get_terminal_size(descriptor).columns or 100))
     else:
-        write(descriptor, FORMATS[format_name](report))
+        write(descriptor, render(format_name, report))
+
+
+def _format_of_host() -> str:
+    markers = {"github": "GITHUB_ACTIONS", "azure": "TF_BUILD"}
+    return next((name for name, variable in markers.items() if os.environ.get(variable, "").lower() == "true"), "text")
+
+
+def _add_job_summary(host: str, report: Report, deadline: float) -> None:
+    """Nobody asked for it, so failing to write it only warns. A container may have the variable without the file."""
+    from .outputs.ci import azure_command
+
+    place = os.environ.get("GITHUB_STEP_SUMMARY" if host == "github" else "AGENT_TEMPDIRECTORY")
+    if not place:
+        return
+    path = place if host == "github" else os.path.join(place, f"preflight-{report.id[:8]}.md")
+    if problem := run_one("summary", partial(_append, path, f"\n{render('markdown', report)}"), deadline).error:
+        say(f"warning: the job summary was not written to {path}: {problem.removeprefix('failed: ')}")
+    elif host == "azure":
+        with suppress(OSError):
+            write(1, azure_command("task.uploadsummary", path))
+
+
+def _append(path: str, text: str) -> Iterator[None]:
+    with open(path, "a", encoding="utf-8") as file:
+        file.write(text)
+    yield None
 
 
 def _known_format(option: str, name: str) -> str:

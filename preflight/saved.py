@@ -20,8 +20,12 @@ def schema() -> dict[str, Any]:
 
 
 def load(path: str) -> Report:
+    return parse(read_text("/dev/stdin" if path == "-" else path), path)
+
+
+def parse(text: str, path: str) -> Report:
     try:
-        document = json.loads(read_text("/dev/stdin" if path == "-" else path))
+        document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not a JSON report: {error}") from None
     version = document.get("schema_version") if isinstance(document, dict) else None

@@ -51,6 +51,10 @@ class Kind:
     def show(self, found: Any) -> str:
         return str(found)
 
+    def at_least(self, found: Any) -> str:
+        """A lower bound, as typed, that machines like this one meet. Empty where there is no such thing."""
+        return ""
+
     def near_miss(self, found: Any, op: str, typed: str) -> str:
         """A hint, where a miss looks like a slip in how the value was typed."""
         return ""
@@ -77,6 +81,9 @@ class _Number(Kind):
     def show(self, found: float) -> str:
         return "unlimited" if found in (UNLIMITED, math.inf) else self.show_finite(found)
 
+    def at_least(self, found: float) -> str:
+        return str(int(found)) if found >= 1 else ""
+
     def show_finite(self, found: float) -> str:
         return f"{found:.2f}".rstrip("0").rstrip(".")
 
@@ -102,6 +109,11 @@ class _Size(_Number):
         if not byte and 0 < float(number) < 2**20:
             raise ValueError(f"{text} needs a unit: {text}G, {text}M, or {text}B if you do mean bytes")
         return float(number)
+
+    def at_least(self, found: float) -> str:
+        # Like machines differ a little in what the firmware and the driver keep for themselves.
+        mebibytes = int(found if found % 2**26 == 0 else found * 0.97) >> 20
+        return f"{mebibytes >> 10}G" if mebibytes >= 1024 else f"{mebibytes}M" if mebibytes > 0 else ""
 
     def show_finite(self, found: float) -> str:
         power = min(max(int(found).bit_length() - 1, 0) // 10, 5)
@@ -144,6 +156,9 @@ class _Version(Kind):
         if release := re.match(r"[0-9]+(\.[0-9]+)*(?=[-+.]?[a-z]|[-+])", text):
             raise ValueError(f"versions compare without their tags; write {release[0]}")
         raise ValueError(f"{text!r} is not a version; write it as 12.4 or 3.7.*")
+
+    def at_least(self, found: str) -> str:
+        return ".".join(map(str, version_numbers(found)[:2]))
 
     def holds(self, found: str, op: str, wanted: tuple[int, ...]) -> bool:
         numbers = version_numbers(found)

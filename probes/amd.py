@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknown, check, plural, probe, record
+from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknown, detects, plural, probe, record
 
 from ._devices import Device, Inventory, title
 from .environment import variables
@@ -224,7 +224,7 @@ def driver_version(facts: Facts) -> Reading:
     return Reading(amd.driver_version, fix="upgrade amdgpu on the host")
 
 
-@check(NOT_LOADED, NO_ACCESS, MASK, RAS)
+@detects(NOT_LOADED, NO_ACCESS, MASK, RAS)
 def check_amd(facts: Facts) -> Iterator[Observation]:
     amd, counted = facts[Amd], is_counted(facts)
     cards = [card for card in on_bus(facts, "amd-gpu") if card.class_code >> 8 in _COMPUTE_CLASSES]

@@ -17,7 +17,7 @@ from preflight import (
     Observation,
     Reading,
     Threshold,
-    check,
+    detects,
     measure,
     probe,
     record,
@@ -183,7 +183,7 @@ def nonempty(facts: Facts, path: str) -> Reading:
     return Reading(full, "not empty" if full else "empty", f"{path} is empty", fix)
 
 
-@check(FULL, NO_INODES, STUCK)
+@detects(FULL, NO_INODES, STUCK)
 def check_disks(facts: Facts) -> Iterator[Observation]:
     seen = set()
     for folder, place in facts[Disks].usual.items():

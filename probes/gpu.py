@@ -15,7 +15,7 @@ from preflight import (
     Observation,
     Reading,
     Unknown,
-    check,
+    detects,
     measure,
     plural,
     summary,
@@ -71,13 +71,13 @@ def inventory(facts: Facts) -> Inventory:
     return found
 
 
-@measure("gpus", COUNT)
+@measure("gpus", COUNT, baseline=True)
 def gpus(facts: Facts, _: str) -> Reading:
     """GPUs that this process could use, after masks."""
     return inventory(facts).usable()
 
 
-@measure("gpu.memory", SIZE, uses=_GPUS)
+@measure("gpu.memory", SIZE, uses=_GPUS, baseline=True)
 def gpu_memory(facts: Facts, _: str) -> Reading:
     """The memory of every visible GPU."""
     found = inventory(facts)
@@ -98,7 +98,7 @@ def _dotted(typed: str) -> str:
     return typed
 
 
-@measure("gpu.cc", VERSION, clean=_dotted, uses=_GPUS)
+@measure("gpu.cc", VERSION, clean=_dotted, uses=_GPUS, baseline=True)
 def gpu_capability(facts: Facts, _: str) -> Reading:
     """The CUDA compute capability of every visible GPU."""
     if vendor(facts) == "AMD":
@@ -128,7 +128,7 @@ def gpu_unthrottled(facts: Facts, _: str) -> Reading:
     return inventory(facts).each("gpus", "the clock state", free, "have the cooling and the power supplies checked")
 
 
-@measure("nvlink", FLAG, uses=_GPUS)
+@measure("nvlink", FLAG, uses=_GPUS, baseline=True)
 def nvlink(facts: Facts, _: str) -> Reading:
     """Every visible GPU has active NVLinks, as many as its siblings."""
     found = inventory(facts)
@@ -150,7 +150,7 @@ def _no_driver(facts: Facts) -> Reading:
     return Reading(None, "no driver that answers", found.cause, found.fix)
 
 
-@measure("driver", VERSION)
+@measure("driver", VERSION, baseline=True)
 def driver(facts: Facts, _: str) -> Reading:
     """The version of the GPU driver, if it answers."""
     if vendor(facts) == "AMD":
@@ -170,14 +170,14 @@ def cuda_version(facts: Facts) -> str | None:
     return facts[Nvidia].cuda_version
 
 
-@measure("cuda", VERSION)
+@measure("cuda", VERSION, baseline=True)
 def cuda(facts: Facts, _: str) -> Reading:
     """The newest CUDA that the driver supports."""
     version = cuda_version(facts)
     return Reading(version, fix="upgrade the NVIDIA driver on the host") if version else _no_driver(facts)
 
 
-@check(BUSY)
+@detects(BUSY)
 def check_busy(facts: Facts) -> Iterator[Observation]:
     for device in usable_or_none(facts):
         if is_idle(device, facts) is False:
@@ -192,7 +192,7 @@ def check_busy(facts: Facts) -> Iterator[Observation]:
             )
 
 
-@check(TOO_FEW_FOR_RANKS)
+@detects(TOO_FEW_FOR_RANKS)
 def check_ranks(facts: Facts) -> Iterator[Observation]:
     env = variables(facts)
     size = number(env, "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or 0

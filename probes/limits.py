@@ -17,7 +17,7 @@ from preflight import (
     Reading,
     Threshold,
     Unknown,
-    check,
+    detects,
     measure,
     probe,
     record,
@@ -104,7 +104,7 @@ def _pids_fix(facts: Facts) -> str:
     )
 
 
-@measure("cpus", NUMBER)
+@measure("cpus", NUMBER, baseline=True)
 def cpus(facts: Facts, _: str) -> Reading:
     """CPUs that affinity and the cgroup's quota leave."""
     cpu = facts[Cpu]
@@ -120,7 +120,7 @@ def cpus(facts: Facts, _: str) -> Reading:
     return Reading(cpu.allowed, cause="the machine has no more", fix="use a machine with more CPUs")
 
 
-@measure("memory", SIZE)
+@measure("memory", SIZE, baseline=True)
 def memory(facts: Facts, _: str) -> Reading:
     """Memory that the cgroup leaves."""
     limits = facts[Limits]
@@ -166,7 +166,7 @@ def hugepages(facts: Facts, _: str) -> Reading:
     return Reading(pages, cause=f"vm.nr_hugepages is {pages}", fix="on the host: sysctl -w vm.nr_hugepages=N")
 
 
-@check(LOW_PIDS)
+@detects(LOW_PIDS)
 def check_pids(facts: Facts) -> Iterator[Observation]:
     limits = facts[Limits]
     if limits.pids_free != UNLIMITED and limits.pids_free < facts.threshold(FEWEST_PIDS):

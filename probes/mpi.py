@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from preflight import TEXT, VERSION, Facts, Fault, Host, Observation, Reading, check, measure, probe, record, summary
+from preflight import TEXT, VERSION, Facts, Fault, Host, Observation, Reading, detects, measure, probe, record, summary
 
 from ._loader import dependencies
 from .cpu import Cpu
@@ -123,7 +123,7 @@ def mpi_flavor(facts: Facts, _: str) -> Reading:
     )
 
 
-@check(MIXED)
+@detects(MIXED)
 def check_mpi4py(facts: Facts) -> Iterator[Observation]:
     mpi, library = facts[Mpi], facts[Mpi4py].library
     linked = [flavor for flavor, (_, pattern) in _FLAVORS.items() if re.fullmatch(pattern, library or "")]
@@ -131,7 +131,7 @@ def check_mpi4py(facts: Facts) -> Iterator[Observation]:
         yield MIXED.seen(f"mpi4py is linked to {linked[0]} ({library}), but {mpi.launcher} is {mpi.flavor}'s")
 
 
-@check(AS_ROOT)
+@detects(AS_ROOT)
 def check_root(facts: Facts) -> Iterator[Observation]:
     env = variables(facts)
     allowed = env.get("OMPI_ALLOW_RUN_AS_ROOT") == env.get("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM") == "1"
@@ -140,7 +140,7 @@ def check_root(facts: Facts) -> Iterator[Observation]:
         yield AS_ROOT.seen("this is Open MPI, and the job runs as root")
 
 
-@check(FEW_SLOTS)
+@detects(FEW_SLOTS)
 def check_slots(facts: Facts) -> Iterator[Observation]:
     ranks = facts.at_least("mpi.ranks")
     scheduled = "SLURM_JOB_ID" in variables(facts)  # then the allocation gives the slots

@@ -86,7 +86,7 @@ def read_torch_nccl(host: Host, facts: Facts) -> Iterator[TorchNccl]:
     return prove(host, facts, TorchNccl({}), {"nccl": Attempt("torch_nccl", hide_gpus=True)})
 
 
-@measure("nccl", VERSION, job_only=True)
+@measure("nccl", VERSION, job_only=True, baseline=True)
 def nccl(facts: Facts, _: str) -> Reading:
     """The version of the NCCL that the job would load."""
     found = facts[Nccl]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import Facts, Fault, Host, Observation, check, probe, record
+from preflight import Facts, Fault, Host, Observation, detects, probe, record
 
 from ._threads import side_by_side
 from .environment import spans_nodes
@@ -95,7 +95,7 @@ def _resolve_hostname(_: None) -> list[str]:
         return []
 
 
-@check(NCCL_INTERFACE, GLOO_INTERFACE, GLOO_HOSTNAME)
+@detects(NCCL_INTERFACE, GLOO_INTERFACE, GLOO_HOSTNAME)
 def check_network(facts: Facts) -> Iterator[Observation]:
     network = facts[Network]
     usable, addresses = network.interfaces or [], network.hostname_addresses

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import Facts, Fault, Observation, check
+from preflight import Facts, Fault, Observation, detects
 
 from .gpu import usable_or_none
 from .pci import on_bus
@@ -32,7 +32,7 @@ IOMMU = Fault(
 )
 
 
-@check(ACS, IOMMU)
+@detects(ACS, IOMMU)
 def check_peer_to_peer(facts: Facts) -> Iterator[Observation]:
     over_pcie = [device for device in usable_or_none(facts) if not device.nvlinks]
     if len(over_pcie) < 2 or facts[System].virtual_machine:

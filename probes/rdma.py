@@ -16,7 +16,7 @@ from preflight import (
     Reading,
     Severity,
     Threshold,
-    check,
+    detects,
     measure,
     plural,
     probe,
@@ -151,7 +151,7 @@ def _count_verbs_devices() -> int | None:
     return count.value
 
 
-@measure("ib.ports", COUNT)
+@measure("ib.ports", COUNT, baseline=True)
 def ib_ports(facts: Facts, _: str) -> Reading:
     """Active InfiniBand, RoCE or EFA ports that the job can open."""
     ports = facts[Rdma].ports
@@ -174,7 +174,7 @@ def _job_wants_rdma(facts: Facts) -> bool:
     return bool(facts.requires("ib.ports") or facts[Rdma].nccl_hca or spans_nodes(variables(facts)))
 
 
-@check(HCA_DOWN, HCA_UNMATCHED)
+@detects(HCA_DOWN, HCA_UNMATCHED)
 def check_named_ports(facts: Facts) -> Iterator[Observation]:
     rdma = facts[Rdma]
     if not rdma.nccl_hca or rdma.nccl_disabled:
@@ -192,7 +192,7 @@ def check_named_ports(facts: Facts) -> Iterator[Observation]:
             yield HCA_DOWN.seen(summary, subject=port.name)
 
 
-@check(NO_VERBS, MEMLOCK, NO_GPUDIRECT)
+@detects(NO_VERBS, MEMLOCK, NO_GPUDIRECT)
 def check_rdma_is_usable(facts: Facts) -> Iterator[Observation]:
     rdma = facts[Rdma]
     active = [port for port in rdma.ports if port.active]

@@ -14,7 +14,7 @@ from preflight import (
     Observation,
     Reading,
     Threshold,
-    check,
+    detects,
     measure,
     probe,
     record,
@@ -88,7 +88,7 @@ def enlarge(facts: Facts) -> str:
     )
 
 
-@measure("shm", SIZE)
+@measure("shm", SIZE, baseline=True)
 def shm_size(facts: Facts, _: str) -> Reading:
     """The size of /dev/shm."""
     return Reading(facts[Shm].size_bytes, cause=_cause(facts[Shm]), fix=enlarge(facts))
@@ -104,7 +104,7 @@ def shm_free(facts: Facts, _: str) -> Reading:
     return Reading(shm.free_bytes, cause=cause, fix=f"remove stale files from it, or {enlarge(facts)}")
 
 
-@check(SMALL, FULL)
+@detects(SMALL, FULL)
 def check_shm(facts: Facts) -> Iterator[Observation]:
     shm, least = facts[Shm], facts.threshold(LEAST)
     if shm.size_bytes == UNLIMITED:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from preflight import FLAG, Facts, Fault, Observation, Reading, Unknown, check, measure, version_numbers
+from preflight import FLAG, Facts, Fault, Observation, Reading, Unknown, detects, measure, version_numbers
 
 from ._devices import Device
 from .environment import variables
@@ -113,14 +113,14 @@ def _problems(facts: Facts, devices: list[Device]) -> Iterator[Observation]:
         yield NEWER_MINOR.seen(f"torch's CUDA {torch.cuda} is ahead of the driver's {driver}; only run-time PTX minds")
 
 
-@check(CPU_ONLY, DRIVER_TOO_OLD, NO_KERNEL, NEWER_MINOR)
+@detects(CPU_ONLY, DRIVER_TOO_OLD, NO_KERNEL, NEWER_MINOR)
 def check_wheel(facts: Facts) -> Iterator[Observation]:
     torch, devices = facts[Torch], usable_or_none(facts)
     if torch.version and devices and not torch.xpu:
         yield from _problems(facts, devices)
 
 
-@measure("torch.cuda", FLAG, uses=("gpus",), job_only=True)
+@measure("torch.cuda", FLAG, uses=("gpus",), job_only=True, baseline=True)
 def torch_cuda(facts: Facts, _: str) -> Reading:
     """The job's torch can run on every visible GPU."""
     torch = facts[Torch]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from preflight import TEXT, Facts, Fault, Host, Observation, Reading, Unknown, check, measure, probe, summary
+from preflight import TEXT, Facts, Fault, Host, Observation, Reading, Unknown, detects, measure, probe, summary
 
 FOLDER = "/sys/devices/system/clocksource/clocksource0"
 
@@ -41,7 +41,7 @@ def clocksource(facts: Facts, argument: str) -> Reading:
     return Reading(facts[Clock].source, fix="boot with clocksource=NAME")
 
 
-@check(SLOW_CLOCK)
+@detects(SLOW_CLOCK)
 def check_clock(facts: Facts) -> Iterator[Observation]:
     if facts[Clock].source in ("hpet", "acpi_pm"):
         yield SLOW_CLOCK.seen(f"the clock source is {facts[Clock].source}")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..report import Finding, Outcome, Report
 from ..values import plural
 
-_STATUS_MARKS = {"met": "ok", "unmet": "FAIL", "unknown": "????"}
-_SEVERITY_MARKS = {"fail": "FAIL", "warn": "WARN", "info": "note"}
+STATUS_MARKS = {"met": "ok", "unmet": "FAIL", "unknown": "????"}
+SEVERITY_MARKS = {"fail": "FAIL", "warn": "WARN", "info": "note"}
 _MOST_EVIDENCE = 4
 
 
@@ -22,7 +23,9 @@ class Line(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """Text from the machine, unable to start a new line or to send the terminal an escape."""
+    """Text from the machine, unable to start a new line, send the terminal an escape, or give a CI system a command."""
+    if "##" in text or "::" in text:
+        text = re.sub(r"#(?=#(?i:vso)?\[)|(?<!\S):(?=:[A-Za-z])", r"\g<0> ", text)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else " " if char.isspace() else ascii(char)[1:-1] for char in text)
@@ -34,7 +37,7 @@ def render(report: Report) -> str:
 
 def lines(report: Report) -> list[Line]:
     if report.spokesman:
-        mark = _verdict(report).mark
+        mark = verdict_line(report).mark
         return [Line(mark, "", printable(f"{report.host.name}; {report.spokesman} prints the verdict"))]
     overview = dict(report.summary)
     overview = {"host": ", ".join(filter(None, [report.host.name, overview.pop("host", "")])), **overview}
@@ -42,7 +45,7 @@ def lines(report: Report) -> list[Line]:
     result = [Line("", label.ljust(width), text) for label, text in overview.items()]
     details = list(_details(report))
     result += [Line("", "", ""), *details] if details else []
-    result += [Line("", "", ""), _verdict(report)]
+    result += [Line("", "", ""), verdict_line(report)]
     return [Line(line.mark, printable(line.label), printable(line.text)) for line in result]
 
 
@@ -58,12 +61,12 @@ def _details(report: Report) -> Iterator[Line]:
         if outcome.status == "unknown":
             yield _marked("????", label, f"not known: {outcome.reason}")
             continue
-        yield _marked(_STATUS_MARKS[outcome.status], label, f"found {outcome.detail or outcome.found}")
+        yield _marked(STATUS_MARKS[outcome.status], label, f"found {outcome.detail or outcome.found}")
         if outcome.status == "unmet":
             yield from _causes(outcome, report.findings, told)
     for finding in report.findings:
         if finding not in told and finding.subject not in (outcome.requirement for outcome in report.requirements):
-            yield _marked(_SEVERITY_MARKS[finding.severity], "", finding.summary)
+            yield _marked(SEVERITY_MARKS[finding.severity], "", finding.summary)
             yield from _advice(finding)
 
 
@@ -91,7 +94,7 @@ def _advice(finding: Finding) -> Iterator[Line]:
     yield _marked("", label, f"{text}    [{finding.id}]")
 
 
-def _verdict(report: Report) -> Line:
+def verdict_line(report: Report) -> Line:
     total = len(report.requirements)
     met = sum(outcome.status == "met" for outcome in report.requirements)
     warnings = sum(finding.severity == "warn" for finding in report.findings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from preflight import FLAG, RATE, SIZE, Argument, Facts, Fault, Observation, Reading, Unknown, check, measure, plural
+from preflight import FLAG, RATE, SIZE, Argument, Facts, Fault, Observation, Reading, Unknown, detects, measure, plural
 
 from ._pairs import Search
 from ._records import Allreduce, Trial
@@ -231,7 +231,7 @@ def _culprits(record: Allreduce, trials: list[Trial]) -> Iterator[Observation]:
         yield BAD_NODE.seen(_told(record, whole), subject=names[whole.witness])
 
 
-@check(MISSING, ISOLATED, NOT_FIT, WARNED, LOST, DIFFERS, BAD_NODE, SLOW_NODE, BAD_LINK)
+@detects(MISSING, ISOLATED, NOT_FIT, WARNED, LOST, DIFFERS, BAD_NODE, SLOW_NODE, BAD_LINK)
 def check_nodes(facts: Facts) -> Iterator[Observation]:
     record = facts[Allreduce]
     yield from _absences(record)

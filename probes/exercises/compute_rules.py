@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from preflight import FLAG, NUMBER, RATE, SIZE, Facts, Fault, Observation, Reading, Unknown, check, measure, plural
+from preflight import FLAG, NUMBER, RATE, SIZE, Facts, Fault, Observation, Reading, Unknown, detects, measure, plural
 
 from ._targets import CPU, GPU, HPU, Family, fitting, inventory, obstacle
 from .compute import Compute, Measured, Workout, lagging, speed
@@ -123,7 +123,7 @@ def gpu_tflops(facts: Facts, _: str) -> Reading:
     return _reading(facts, GPU, rates)
 
 
-@check(BAD_MEMORY, WRONG_RESULT, HUNG, SLOW)
+@detects(BAD_MEMORY, WRONG_RESULT, HUNG, SLOW)
 def check_workouts(facts: Facts) -> Iterator[Observation]:
     workouts = facts[Compute].workouts
     for workout in workouts:

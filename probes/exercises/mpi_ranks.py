@@ -11,7 +11,7 @@ from preflight import COUNT, Completed, Facts, Host, Reading, Unknown, measure, 
 
 from ..mpi import MIXED, Mpi, unusable
 from ..python.interpreter import MARK, Interpreter
-from ..python.proofs import can_prove, source_of, unlaunched
+from ..python.proofs import can_prove, must_prove, source_of, unlaunched
 from ._targets import HANG_SECONDS
 
 _MOST_RANKS = 1024
@@ -62,7 +62,11 @@ def run_ranks(host: Host, facts: Facts) -> MpiRanks:
     patience = facts.threshold(HANG_SECONDS)
     seconds = min(patience, facts.deadline - time.monotonic() - 1)
     program = ["-c", source_of(host, __file__, "_job_mpi_rank.py"), str(int(seconds) + 2)]
-    program = [str(python.executable), *program] if with_mpi4py else [sys.executable, "-I", *program]
+    if with_mpi4py or getattr(sys, "frozen", False):  # the one-file build is no Python that a launcher could start
+        must_prove(facts)
+        program = [str(python.executable), *program]
+    else:
+        program = [sys.executable, "-I", *program]
     program += [] if with_mpi4py else _libraries(host, mpi)
     options, env = [], {}
     if mpi.flavor == "openmpi":

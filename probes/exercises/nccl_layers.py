@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from preflight import SIZE, Facts, Fault, Observation, check
+from preflight import SIZE, Facts, Fault, Observation, detects
 
 from ..limits import Limits
 from ..network import Network
@@ -98,7 +98,7 @@ def _suspect_of_hang(trial: Trial) -> Fault | None:
     return SOCKETS if len(trial.nodes) > 1 and "device start-up" not in trial.trouble else None
 
 
-@check(SHM, P2P, IB, SOCKETS)
+@detects(SHM, P2P, IB, SOCKETS)
 def check_layers(facts: Facts) -> Iterator[Observation]:
     record = facts[Allreduce]
     trial = next(iter(record.trials.get("nccl", [])), None)

@@ -14,7 +14,7 @@ from preflight import (
     Observation,
     Reading,
     Severity,
-    check,
+    detects,
     measure,
     plural,
     summary,
@@ -156,13 +156,13 @@ def inventory(facts: Facts) -> Inventory:
     return Inventory([_device(card, facts) for card in visible if not _is_broken(card)], bus, cause, fix)
 
 
-@measure("hpus", COUNT)
+@measure("hpus", COUNT, baseline=True)
 def hpus(facts: Facts, _: str) -> Reading:
     """Gaudi cards that this process could acquire."""
     return inventory(facts).usable()
 
 
-@measure("hpu.memory", SIZE, uses=_HPUS)
+@measure("hpu.memory", SIZE, uses=_HPUS, baseline=True)
 def hpu_memory(facts: Facts, _: str) -> Reading:
     """The memory of every visible Gaudi card."""
     return inventory(facts).each("hpus", "the memory", lambda device: device.memory_bytes, "use a newer Gaudi")
@@ -174,14 +174,14 @@ def hpu_idle(facts: Facts, _: str) -> Reading:
     return inventory(facts).idle("hpus", facts, BUSY.fix)
 
 
-@measure("hpu.driver", VERSION)
+@measure("hpu.driver", VERSION, baseline=True)
 def hpu_driver(facts: Facts, _: str) -> Reading:
     """The version of the habanalabs driver."""
     version = facts[Gaudi].driver_version
     return inventory(facts).each("hpus", "the version", lambda _: version, "upgrade habanalabs-dkms on the host")
 
 
-@check(NOT_LOADED, UNLISTED, NO_ACCESS, MASK)
+@detects(NOT_LOADED, UNLISTED, NO_ACCESS, MASK)
 def check_access(facts: Facts) -> Iterator[Observation]:
     gaudi = facts[Gaudi]
     bus = [card for card in on_bus(facts, "gaudi") if not card.passed_through]
@@ -204,7 +204,7 @@ def check_access(facts: Facts) -> Iterator[Observation]:
         yield MASK.seen(problem)
 
 
-@check(BAD_STATUS, BUSY, PORT_DOWN)
+@detects(BAD_STATUS, BUSY, PORT_DOWN)
 def check_cards(facts: Facts) -> Iterator[Observation]:
     visible = visible_cards(facts)
     for card in facts[Gaudi].cards:
@@ -224,7 +224,7 @@ def check_cards(facts: Facts) -> Iterator[Observation]:
             )
 
 
-@check(RELEASE)
+@detects(RELEASE)
 def check_release(facts: Facts) -> Iterator[Observation]:
     driver, software = facts[Gaudi].driver_version, packages(facts).get("habana-torch-plugin")
     if driver and software and version_numbers(driver)[:2] != version_numbers(software)[:2]:

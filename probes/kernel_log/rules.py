@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import NUMBER, Facts, Fault, Kind, Observation, Threshold, check, plural
+from preflight import NUMBER, Facts, Fault, Kind, Observation, Threshold, detects, plural
 
 from .. import amd
 from ..gaudi.reader import Gaudi
@@ -162,7 +162,7 @@ def _observe(facts: Facts, event: Event) -> Observation:
     return seen._replace(subject=name, evidence=[event.line], out_of_reach=not reachable)
 
 
-@check(XID_FATAL, XID_NOTABLE, XID_APPLICATION, SXID, AER, AMD_RESET, GAUDI_RESET, UNREADABLE)
+@detects(XID_FATAL, XID_NOTABLE, XID_APPLICATION, SXID, AER, AMD_RESET, GAUDI_RESET, UNREADABLE)
 def check_kernel_log(facts: Facts) -> Iterator[Observation]:
     log = facts[KernelLog]
     if log.error and (on_bus(facts) or is_present(facts)):

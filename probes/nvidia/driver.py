@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from preflight import Facts, Fault, Observation, Severity, Unknown, check, plural
+from preflight import Facts, Fault, Observation, Severity, Unknown, detects, plural
 
 from .._devices import title
 from .._loader import file_version
@@ -140,7 +140,7 @@ NVML_UNUSABLE = Fault(
 )
 
 
-@check(
+@detects(
     MISMATCH, OTHER_DRIVER, NOT_LOADED, NOT_BUILT, SECURE_BOOT, FAILED, NO_GPUS, ACCESS_LOST, NO_ACCESS, NO_LIBRARIES
 )
 def check_driver(facts: Facts) -> Iterator[Observation]:
@@ -221,7 +221,7 @@ def _why_unreachable(
         yield NO_LIBRARIES.seen("the NVIDIA kernel module is loaded, but the driver's libraries are not found")
 
 
-@check(UNLISTED, OTHER_DRIVER, NO_GPUS)
+@detects(UNLISTED, OTHER_DRIVER, NO_GPUS)
 def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
     nvidia, kernel = facts[Nvidia], facts.partial(NvidiaKernel)
     if nvidia.init_result != 0 or any(gpu.address is None for gpu in nvidia.gpus):
@@ -249,7 +249,7 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
             yield _held_by_another([card])._replace(subject=card.address, severity=severity or "fail")
 
 
-@check(NEXT_KERNEL)
+@detects(NEXT_KERNEL)
 def check_next_kernel(facts: Facts) -> Iterator[Observation]:
     kernel = facts[NvidiaKernel]
     if kernel.version and kernel.built_for.get(kernel.running_kernel):
@@ -258,7 +258,7 @@ def check_next_kernel(facts: Facts) -> Iterator[Observation]:
             yield NEXT_KERNEL.seen(f"kernel {newest} is installed, but the nvidia module is not built for it")
 
 
-@check(NVML_UNUSABLE)
+@detects(NVML_UNUSABLE)
 def check_nvml(facts: Facts) -> Iterator[Observation]:
     nvidia, cuda = facts[Nvidia], facts[Cuda]
     discrete = any(not device.integrated for device in cuda.devices)
@@ -267,7 +267,7 @@ def check_nvml(facts: Facts) -> Iterator[Observation]:
         yield NVML_UNUSABLE.seen(f"CUDA works, but NVML does not: {codes.nvml_error(nvidia.init_result)}", library)
 
 
-@check(FAILED)
+@detects(FAILED)
 def check_health_was_readable(facts: Facts) -> Iterator[Observation]:
     """A cron that could not look at the GPUs must not call them healthy."""
     nvidia, cuda = facts[Nvidia], facts.partial(Cuda)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import COUNT, Facts, Fault, Observation, Severity, Threshold, check, plural
+from preflight import COUNT, Facts, Fault, Observation, Severity, Threshold, detects, plural
 
 from .._devices import title
 from ..pci import on_bus
@@ -181,7 +181,7 @@ def identify(facts: Facts, gpu: Gpu) -> str:
     return title(gpu.label if gpu.index >= 0 else "a GPU", address, uuids.get(address or ""))
 
 
-@check(
+@detects(
     *(LOST, QUERY_FAILED, ECC, REMAP_FAILED, REPAIR_PENDING, RETIRED_PAGES, RECOVERY, SLOWDOWN, HOT, PCIE_WIDTH),
     *(NVLINK, FABRIC_MANAGER, FABRIC, PROHIBITED, EXCLUSIVE),
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import Facts, Fault, Observation, check
+from preflight import Facts, Fault, Observation, detects
 
 from .._loader import file_version
 from ..environment import variables
@@ -109,7 +109,7 @@ INIT_FAILED = Fault(
 )
 
 
-@check(UVM_MISSING, UVM_DEAD, FABRIC_MANAGER, INIT_FAILED, NO_COMPUTE, MISSING, STUB, WRONG_LIBRARY, WSL_NATIVE)
+@detects(UVM_MISSING, UVM_DEAD, FABRIC_MANAGER, INIT_FAILED, NO_COMPUTE, MISSING, STUB, WRONG_LIBRARY, WSL_NATIVE)
 def check_cuda(facts: Facts) -> Iterator[Observation]:
     cuda, nvidia, kernel = facts[Cuda], facts[Nvidia], facts.partial(NvidiaKernel)
     wsl = bool(kernel and kernel.wsl_device)
@@ -177,7 +177,7 @@ def _why_cuda_fails(facts: Facts, cuda: Cuda, nvidia: Nvidia, kernel: NvidiaKern
         )
 
 
-@check(MIG_EMPTY)
+@detects(MIG_EMPTY)
 def check_mig(facts: Facts) -> Iterator[Observation]:
     for gpu in offered(facts[Nvidia]):
         if gpu.mig_enabled and not gpu.mig_devices:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from preflight import Facts, Fault, Observation, check, plural
+from preflight import Facts, Fault, Observation, detects, plural
 
 from .cuda import INVALID_DEVICE, MASK, NO_DEVICE, Cuda
 from .facts import Gpu, Nvidia
@@ -112,7 +112,7 @@ def hides_everything(cuda: Cuda, nvidia: Nvidia | None) -> bool:
     return refused and cuda.mask is not None and not select(cuda.mask, offered(nvidia)).gpus
 
 
-@check(EMPTY, INVALID, BY_UUID, MIG_LIMIT)
+@detects(EMPTY, INVALID, BY_UUID, MIG_LIMIT)
 def check_mask(facts: Facts) -> Iterator[Observation]:
     cuda, gpus = facts[Cuda], offered(facts[Nvidia])
     if not gpus or cuda.init_result not in (0, NO_DEVICE, INVALID_DEVICE):

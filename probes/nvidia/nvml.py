@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, cast
 
-from preflight import Facts, Host, probe
+from preflight import CALLER_VARIABLE, Facts, Host, probe
 
 from .._loader import file_version, mapped
 from .._threads import side_by_side
@@ -142,6 +142,9 @@ def _read_use(ask: _Asker, host: Host, device: Gpu | MigDevice) -> None:
     running = ask("processes", "ComputeRunningProcesses")
     if running is not None:
         device.processes = [named_process(host, process.pid, process.usedGpuMemory) for process in running]
+        for own in [process for process in device.processes if str(process.pid) == host.env.get(CALLER_VARIABLE)]:
+            device.processes.remove(own)
+            device.used_bytes = device.used_bytes and max(device.used_bytes - (own.memory_bytes or 0), 0)
 
 
 def named_process(host: Host, pid: int, memory_bytes: int | None) -> Process:

@@ -134,7 +134,7 @@ def _package_name(typed: str) -> str:
     return canonical(typed)
 
 
-@measure("python", VERSION, job_only=True)
+@measure("python", VERSION, job_only=True, baseline=True)
 def python(facts: Facts, _: str) -> Reading:
     """The version of the job's Python."""
     found = facts[Interpreter]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from preflight import Facts, Fault, Host, Observation, Severity, check, field, probe, record, version_numbers
+from preflight import Facts, Fault, Host, Observation, Severity, detects, field, probe, record, version_numbers
 
 from .._loader import dependencies, file_version, mapped
 from .interpreter import Interpreter, canonical, metadata_folders
@@ -178,7 +178,7 @@ def _is_older(version: str | None, other: str | None) -> bool:
     return not pairs or [own for own, _ in pairs] < [theirs for _, theirs in pairs]
 
 
-@check(SHADOWED, DOUBLED, OFF_PIN)
+@detects(SHADOWED, DOUBLED, OFF_PIN)
 def check_libraries(facts: Facts) -> Iterator[Observation]:
     pins, installed = facts[Torch].pins, facts[Interpreter].packages
     for name, library in facts[Libraries].by_name.items():

@@ -100,7 +100,7 @@ def can_prove(facts: Facts) -> bool:
 
 def must_prove(facts: Facts) -> None:
     if not can_prove(facts):
-        version = facts[Interpreter].version
+        version = facts[Interpreter].version or "missing"
         raise Unknown(f"preflight can try things in Python 3.6 and later, and the job's is {version}")
 
 

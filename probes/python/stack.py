@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from preflight import Facts, Fault, Host, Observation, check, probe, record, version_numbers
+from preflight import Facts, Fault, Host, Observation, detects, probe, record, version_numbers
 
 from ..cpu import Cpu
 from ..gpu import usable_or_none
@@ -92,14 +92,14 @@ def read_toolchain(host: Host, facts: Facts) -> Toolchain:
     )
 
 
-@check(NUMPY_2)
+@detects(NUMPY_2)
 def check_numpy(facts: Facts) -> Iterator[Observation]:
     torch, numpy = facts[Torch].version, facts[Interpreter].packages.get("numpy", "")
     if torch and version_numbers(torch) < (2, 3) and version_numbers(numpy) >= (2,):
         yield NUMPY_2.seen(f"torch {torch} cannot use NumPy {numpy}")
 
 
-@check(TOOLCHAIN, NO_TOOLCHAIN)
+@detects(TOOLCHAIN, NO_TOOLCHAIN)
 def check_toolchain(facts: Facts) -> Iterator[Observation]:
     built_for, tools = facts[Torch].cuda, facts[Toolchain]
     users = ", ".join(name for name in _COMPILE_ON_FIRST_USE if name in facts[Interpreter].packages)
@@ -113,7 +113,7 @@ def check_toolchain(facts: Facts) -> Iterator[Observation]:
         yield NO_TOOLCHAIN.seen(f"{users} compiles kernels on first use, and lacks {', '.join(missing)}")
 
 
-@check(NO_AVX)
+@detects(NO_AVX)
 def check_avx(facts: Facts) -> Iterator[Observation]:
     users, flags = [name for name in _NEED_AVX if name in facts[Interpreter].packages], facts[Cpu].flags
     if users and facts[System].arch == "x86_64" and flags and "avx" not in flags:

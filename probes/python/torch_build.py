@@ -78,7 +78,7 @@ def _compiled_in(library: str) -> list[str]:
     return max(lists, key=len).decode().replace(";", " ").split()
 
 
-@measure("torch", VERSION, job_only=True)
+@measure("torch", VERSION, job_only=True, baseline=True)
 def torch(facts: Facts, _: str) -> Reading:
     """The version of the job's torch."""
     version, python = facts[Torch].version, facts[Interpreter]

@@ -88,7 +88,7 @@ def test_a_probe_that_goes_wrong_is_unknown(two_gpus, body, status):
 
 @pytest.mark.parametrize("body", ["1 / 0", "sys.exit(0)", "time.sleep(999)", "return ['nonsense']"])
 def test_a_check_that_goes_wrong_rules_nothing_out(two_gpus, body):
-    plug_in(two_gpus, PREAMBLE + f"@check(FAULT)\ndef look(facts): {body}")
+    plug_in(two_gpus, PREAMBLE + f"@detects(FAULT)\ndef look(facts): {body}")
     assert two_gpus.run().code == 3
     result = two_gpus.require("gpus>=2")
     assert (result.code, result.alarms) == (0, {"plugin.broken": "warn"})
