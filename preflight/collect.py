@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import UsageError, did_you_mean, explain_error
-from .facts import KNOCK_ON, STILL_STUCK, Facts
+from .facts import KNOCK_ON, STILL_STUCK, UNFINISHED, Facts
 from .host import Host
 from .plugin import Probe
 from .registry import Registry
@@ -98,7 +98,7 @@ class Collection:
             elif probe.if_stuck and (sibling := stuck_subjects.get(probe.name.partition(".")[0])):
                 result = ProbeResult("error", 0, None, KNOCK_ON + sibling)  # it would meet the same driver
             else:
-                result = ProbeResult("timeout", 0, None, "had no time left to run")
+                result = ProbeResult("timeout", 0, None, UNFINISHED if probe.slow else "had not answered in time")
                 # The lock must know which probe a stuck worker belongs to.
                 self._waiting.append(probe._replace(light=False) if self._lock else probe)
             self._facts.record(probe.name, result)

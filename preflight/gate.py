@@ -131,8 +131,10 @@ class Gate:
             # A passive probe that hangs must leave time for slow work that does not depend on it.
             collection.run(min(self._started + min(self._seconds / 2, PASSIVE_SECONDS), facts.deadline), probes)
             self._add_deep()
-            if slow := slow_work.wanted(probes, facts):
-                facts.scratch = cleanup.enter_context(slow_work.scratch_folder())
+            if slow := slow_work.wanted(probes, collection, facts, self._started + self._seconds * 0.4):
+                from .scratch import scratch_folder
+
+                facts.scratch = cleanup.enter_context(scratch_folder(facts.deadline))
                 slow_work.run(slow, collection, facts, self._judge)
             patient = slow or settings.timeout
             collection.run(facts.deadline if patient else min(facts.deadline, self._started + PASSIVE_SECONDS), probes)

@@ -78,7 +78,7 @@ def judge(
     verdict: Verdict
     if failed or "unmet" in statuses:
         verdict = "fail"
-    elif unchecked or "unknown" in statuses or (policy.strict and registry.broken):
+    elif unchecked or "unknown" in statuses or (policy.strict and (registry.broken or policy.nothing_deep)):
         verdict = "unknown"
     else:
         verdict = "warn" if any(finding.severity == "warn" for finding in findings) else "pass"

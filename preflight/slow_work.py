@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from .collect import Collection
-from .errors import Unknown
-from .facts import Facts
+from .errors import ProbeFailed, Unknown
+from .facts import UNFINISHED, Facts
 from .judge import Judgement
 from .plugin import Probe
 
@@ -17,13 +16,22 @@ _GIVEN_UP = "a cheaper check failed first (--keep-going runs it anyway)"
 _MOST_TOLD = 5
 
 
-def wanted(probes: list[Probe], facts: Facts) -> list[Probe]:
-    return [probe for probe in probes if _holds(probe.slow, facts)]
+def wanted(probes: list[Probe], collection: Collection, facts: Facts, until: float) -> list[Probe]:
+    """If that depends on a passive probe that is still running, it is waited for, up to `until`."""
+    if any(_holds(probe.slow, facts) is None for probe in probes):
+        collection.run(until, probes)
+    answers = [(probe, _holds(probe.slow, facts)) for probe in probes]
+    for probe, answer in answers:
+        if answer is None:
+            collection.skip(probe.name, "the facts that it depends on were not read, or not in time")
+    return [probe for probe, answer in answers if answer]
 
 
-def _holds(condition: Callable[[Facts], bool] | None, facts: Facts) -> bool:
+def _holds(condition: Callable[[Facts], bool] | None, facts: Facts) -> bool | None:
     try:
         return condition is not None and condition(facts)
+    except ProbeFailed:
+        return None
     except Unknown:
         return False
     except Exception:  # a plug-in's slip: its worker will meet it too, and report it
@@ -38,8 +46,9 @@ def run(probes: list[Probe], collection: Collection, facts: Facts, judge: Callab
         collection.skip(probe.name, _NOT_YET)
     started: list[Probe] = []
     for stage in filter(None, stages):
-        # A stage that hangs must leave time for the next, for which other machines may be waiting.
-        collection.run((time.monotonic() + facts.deadline) / 2, started)
+        # Other machines wait only so long, so a stage with peers starts even if the one before is not over.
+        awaited = any(_holds(probe.with_peers, facts) for probe in stage)
+        collection.run(time.monotonic() + (facts.deadline - time.monotonic()) / (3 if awaited else 1), started)
         so_far = judge()
         facts.failures, facts.warnings = _failures(so_far)[:_MOST_TOLD], _warnings(so_far)[:_MOST_TOLD]
         go_on = facts.keep_going or so_far.verdict != "fail"
@@ -54,29 +63,13 @@ def _failures(so_far: Judgement) -> list[str]:
         f"{outcome.requirement}: {outcome.reason}" + (f" (fix: {outcome.fix})" if outcome.fix else "")
         for status in ("unmet", "unknown")
         for outcome in so_far.outcomes
-        if outcome.status == status and not outcome.reason.endswith((_NOT_YET, _GIVEN_UP))
+        if outcome.status == status and not outcome.reason.endswith((_NOT_YET, _GIVEN_UP, UNFINISHED))
     ]
     if so_far.verdict == "fail" or so_far.unchecked:
-        return failures or [finding.summary for finding in so_far.findings if finding.severity != "info"]
+        alarms = [finding.summary for finding in so_far.findings if finding.severity != "info"]
+        return failures or [summary for summary in alarms if not summary.endswith(UNFINISHED)]
     return failures
 
 
 def _warnings(so_far: Judgement) -> list[str]:
     return [finding.summary for finding in so_far.findings if finding.severity == "warn"]
-
-
-@contextmanager
-def scratch_folder() -> Iterator[str]:
-    """Empty where no folder can be written: imports need none."""
-    import shutil
-    import tempfile
-
-    try:
-        folder = tempfile.mkdtemp(prefix="preflight-")
-    except OSError:
-        yield ""
-        return
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -79,6 +79,11 @@ def is_idle(device: Device, facts: Facts) -> bool | None:
     return bool(device.used_bytes * 100 < device.memory_bytes * facts.threshold(IDLE_PERCENT))
 
 
+def is_crowded(device: Device) -> bool:
+    """In use by more than a desktop's display."""
+    return bool(device.holders) or (device.used_bytes or 0) * 5 > (device.memory_bytes or 0)
+
+
 def use_in_words(device: Device) -> str:
     memory = f"{SIZE.show(device.used_bytes)} of {SIZE.show(device.memory_bytes)}" if device.used_bytes else ""
     processes = plural(len(device.holders), "compute process") if device.holders else ""

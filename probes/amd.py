@@ -11,12 +11,13 @@ from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknow
 from ._devices import Device, Inventory, title
 from .environment import variables
 from .nvidia.inventory import is_present as nvidia_is_present
-from .pci import on_bus
+from .pci import PciDevice, on_bus
 from .python.torch_build import Torch
 from .system import container
 
 _TOPOLOGIES = ("/sys/class/kfd/kfd/topology/nodes", "/sys/devices/virtual/kfd/kfd/topology/nodes")
-_COMPUTE_CLASSES = (0x0380, 0x1200)  # Instinct; a Radeon is 0x0300, and may be only a display
+# MI25 to MI250, which share their PCI class with some integrated Radeons. Later ones have a class of their own.
+_INSTINCT_IDS = (range(0x6860, 0x686D), range(0x66A0, 0x66A2), range(0x7388, 0x7390), range(0x7408, 0x7411))
 _PASS_IN = "start the container with --device /dev/kfd --device /dev/dri; in a pod, set a limit for amd.com/gpu"
 
 NOT_LOADED = Fault(
@@ -27,6 +28,14 @@ NOT_LOADED = Fault(
     "on the host: modprobe amdgpu, and read dmesg if that does not help",
     errors=("ROCk module is NOT loaded",),
     explains=("gpus", "driver", "module:amdgpu"),
+)
+UNLISTED = Fault(
+    "amd.gpu-unlisted",
+    "node",
+    "fail",
+    "amdgpu has taken an accelerator, but its compute driver KFD does not list it, and nothing hides it on purpose.",
+    "read dmesg for amdgpu and kfd lines; reload the driver, or power-cycle the node",
+    explains=("gpus",),
 )
 NO_ACCESS = Fault(
     "amd.no-access",
@@ -141,10 +150,15 @@ def _read_gpu(host: Host, node: str, properties: dict[str, int], index: int) -> 
     )
 
 
+def instincts(facts: Facts) -> list[PciDevice]:
+    """The cards that are there to compute. A Radeon may be only a display."""
+    cards = [card for card in on_bus(facts, "amd-gpu") if not card.passed_through]
+    return [card for card in cards if card.class_code >> 16 == 0x12 or any(card.device in ids for ids in _INSTINCT_IDS)]
+
+
 def is_present(facts: Facts) -> bool:
     amd = facts.partial(Amd)
-    instinct = [card for card in on_bus(facts, "amd-gpu") if card.class_code >> 8 in _COMPUTE_CLASSES]
-    return bool(instinct or (amd and (amd.gpus or amd.hidden)))
+    return bool(instincts(facts) or (amd and (amd.gpus or amd.hidden)))
 
 
 def is_counted(facts: Facts) -> bool:
@@ -227,8 +241,7 @@ def driver_version(facts: Facts) -> Reading:
 @detects(NOT_LOADED, NO_ACCESS, MASK, RAS)
 def check_amd(facts: Facts) -> Iterator[Observation]:
     amd, counted = facts[Amd], is_counted(facts)
-    cards = [card for card in on_bus(facts, "amd-gpu") if card.class_code >> 8 in _COMPUTE_CLASSES]
-    if unbound := [card.address for card in cards if card.driver is None]:
+    if unbound := [card.address for card in instincts(facts) if card.driver is None]:
         summary = f"amdgpu has not taken {plural(len(unbound), 'AMD GPU')} on the PCI bus"
         yield NOT_LOADED.seen(summary, ", ".join(unbound), out_of_reach=not counted)
     for gpu in amd.gpus:
@@ -249,4 +262,20 @@ def check_amd(facts: Facts) -> Iterator[Observation]:
         what = "/dev/kfd is missing" if amd.kfd == "missing" else "no GPU's node in /dev/dri can be opened"
         yield NO_ACCESS.seen(what, fix=_PASS_IN if container(facts) else "", severity=severity)
     elif problem := _apply_masks(_accessible(amd), variables(facts))[1]:
-        yield MASK.seen(problem)
+        # With other requirements alone, this is a CPU job that hid the GPUs on purpose.
+        yield MASK.seen(problem, severity="info" if facts.required and "hides every" in problem else None)
+
+
+@detects(UNLISTED)
+def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
+    amd, driven = facts[Amd], [card.address for card in instincts(facts) if card.driver == "amdgpu"]
+    if amd.hidden or (container(facts) and not amd.gpus):
+        if facts.node and driven and not amd.gpus:
+            raise Unknown("the health of the AMD GPUs: KFD shows none of them here")
+        return
+    listed = {gpu.address[:-1] for gpu in amd.gpus}  # partitions differ in the function
+    for address in driven:
+        if address[:-1] not in listed:
+            severity: Severity | None = "warn" if amd.gpus and facts.required and not facts.node else None
+            summary = f"the GPU at {address} is on the PCI bus, but KFD does not list it"
+            yield UNLISTED.seen(summary, subject=address, severity=severity, out_of_reach=not is_counted(facts))

@@ -22,12 +22,15 @@ from preflight import (
 )
 
 from . import amd
-from ._devices import Device, Inventory, is_idle, overview, use_in_words
+from ._devices import Device, Inventory, is_crowded, is_idle, overview, use_in_words
 from .environment import number, variables
 from .nvidia import inventory as nvidia
 from .nvidia.cuda import COMPAT_UNSUPPORTED, DRIVER_MISMATCH, STUB_LIBRARY, Cuda
 from .nvidia.facts import Nvidia
 from .nvidia.kernel import NvidiaKernel
+from .nvidia.masks import offered
+from .pci import on_bus
+from .python.torch_build import Torch
 
 _GPUS = ("gpus",)
 _OTHER_MACHINE = "send the job to a machine with such GPUs"
@@ -51,6 +54,13 @@ TOO_FEW_FOR_RANKS = Fault(
     "start fewer ranks; under Slurm, let each task see all the job's GPUs: --tres-bind=gres/gpu:none",
     errors=("invalid device ordinal", "Duplicate GPU detected"),
 )
+NOT_SEEN = Fault(
+    "gpu.not-checked",
+    "node",
+    "warn",
+    "--node runs in a container or a job that was given only some of the GPUs, so the others were not checked.",
+    "run it on the host, or give its container every GPU",
+)
 
 
 def vendor(facts: Facts) -> str:
@@ -58,7 +68,9 @@ def vendor(facts: Facts) -> str:
 
 
 def is_present(facts: Facts) -> bool:
-    return nvidia.is_present(facts) or amd.is_present(facts)
+    """A Radeon may be only the display, unless the job's torch is built for it."""
+    torch = facts.partial(Torch)
+    return nvidia.is_present(facts) or bool(amd.instincts(facts) or (torch and torch.hip and amd.is_present(facts)))
 
 
 def inventory(facts: Facts) -> Inventory:
@@ -181,14 +193,13 @@ def cuda(facts: Facts, _: str) -> Reading:
 def check_busy(facts: Facts) -> Iterator[Observation]:
     for device in usable_or_none(facts):
         if is_idle(device, facts) is False:
-            # A desktop's display takes some memory; without a requirement, being busy is what GPUs are for.
-            crowded = device.holders or (device.used_bytes or 0) * 5 > (device.memory_bytes or 0)
+            # Without a requirement, being busy is what GPUs are for.
             wanted = any(name.startswith("gpu") or name == "torch.cuda" for name, _ in facts.required)
             yield BUSY.seen(
                 f"{device.title} is busy: {use_in_words(device)}",
                 *(device.holders or []),
                 subject=device.title,
-                severity=None if crowded and wanted else "info",
+                severity=None if is_crowded(device) and wanted else "info",
             )
 
 
@@ -200,6 +211,16 @@ def check_ranks(facts: Facts) -> Iterator[Observation]:
     ranks, count = max(size, rank + 1), len(usable_or_none(facts))
     if 0 < count < ranks:
         yield TOO_FEW_FOR_RANKS.seen(f"this process sees {plural(count, 'GPU')}, but the machine runs {ranks} ranks")
+
+
+@detects(NOT_SEEN)
+def check_all_were_seen(facts: Facts) -> Iterator[Observation]:
+    if facts.node and nvidia.is_confined(facts):
+        cards = amd.instincts(facts) if vendor(facts) == "AMD" else on_bus(facts, "nvidia-gpu")
+        total = sum(card.driver in ("nvidia", "amdgpu") for card in cards)
+        listed = facts[amd.Amd].gpus if vendor(facts) == "AMD" else offered(facts[Nvidia])
+        if 0 < len(listed) < total:
+            yield NOT_SEEN.seen(f"{total - len(listed)} of the {total} GPUs are hidden from here, and were not checked")
 
 
 def usable_or_none(facts: Facts) -> list[Device]:

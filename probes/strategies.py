@@ -77,7 +77,7 @@ def _attempts(facts: Facts) -> dict[str, Attempt]:
     "strategies.proofs",
     StrategyProofs,
     needs=(Interpreter, Strategies),
-    slow=lambda facts: bool(_attempts(facts)) and can_prove(facts),
+    slow=lambda facts: facts.requires("strategy", "horovod.nccl") and bool(_attempts(facts)) and can_prove(facts),
     job_only=True,
     if_stuck=SLOW_FIX,
 )

@@ -79,6 +79,12 @@ def cuda_code_for(capability: str, architectures: list[str], toolkit: str) -> st
     return min(kinds, default=None)
 
 
+def has_only_ptx(facts: Facts, device: Device) -> bool:
+    torch = facts[Torch]
+    known = torch.cuda and device.architecture
+    return bool(known) and cuda_code_for(str(device.architecture), torch.architectures, str(torch.cuda)) == "ptx"
+
+
 def _gfx_target(device: Device, facts: Facts) -> str | None:
     override = version_numbers(variables(facts).get("HSA_OVERRIDE_GFX_VERSION", ""))
     return f"gfx{override[0]}{override[1]:x}{override[2]:x}" if len(override) == 3 else device.architecture

@@ -17,6 +17,7 @@ PATIENT = timedelta(days=1)
 SLOW_STEP_SECONDS = 0.1
 TIMED_SECONDS = 0.25
 PERIOD = 251
+MEETINGS = "preflight/meetings"
 hosted: List[Any] = []
 
 
@@ -33,15 +34,22 @@ def connect(address: str, port: int) -> Any:
             time.sleep(0.1)
 
 
-def count_run(begin: Begin, address: str, port: int, key: str) -> int:
-    return int(connect(address, port).add(key, 1))
+def find_meeting(begin: Begin, address: str, port: int, node: int) -> int:
+    """The launcher's store may have served earlier runs, so node 0 numbers them."""
+    store = connect(address, port)
+    while True:
+        meeting = int(store.add(MEETINGS, int(node == 0)))
+        if meeting and not torch.distributed.PrefixStore("preflight/{}/1".format(meeting), store).add("closed", 0):
+            return meeting
+        time.sleep(0.05)
 
 
 def gather(
     begin: Begin,
     address: str,
     port: int,
-    key: str,
+    meeting: int,
+    number: int,
     node: int,
     nodes: List[int],
     value: Any,
@@ -50,11 +58,12 @@ def gather(
 ) -> Any:
     """What each node gave, and the time left, in the same view for all: the first to stop waiting publishes it."""
     started = time.monotonic()
-    store = torch.distributed.PrefixStore(key, connect(address, port))
+    whole_store = connect(address, port)
+    store = torch.distributed.PrefixStore("preflight/{}/{}".format(meeting, number), whole_store)
 
     def await_count(name: str, count: int, until: float) -> None:
         while store.add(name, 0) < count and time.monotonic() < until:
-            if name == "given" and store.add("closed", 0):
+            if name == "given" and (store.add("closed", 0) or whole_store.add(MEETINGS, 0) != meeting):
                 return
             time.sleep(0.01 + len(nodes) / 2000)
 
@@ -62,6 +71,8 @@ def gather(
     store.add("gave/{}".format(node), 1)
     store.add("given", 1)
     await_count("given", len(nodes), started + seconds)
+    if whole_store.add(MEETINGS, 0) != meeting and not store.add("closed", 0):
+        return None
     if store.add("closed", 1) == 1:
         present = [other for other in nodes if store.add("gave/{}".format(other), 0)]
         given = {other: json.loads(store.get("value/{}".format(other))) for other in present}

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ..environment import number
 
-# Rank, size, local rank and local size. Launchers nest, as in `srun torchrun`, so the innermost comes first.
-_TORCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-_OPEN_MPI = tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
-_HYDRA = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
-_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "")
-_KUBEFLOW = ("PET_NODE_RANK", "PET_NNODES", "", "")
+# Rank, size and local size. Launchers nest, as in `srun torchrun`, so the innermost comes first.
+_TORCH = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_HYDRA = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
+_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "")
+_KUBEFLOW = ("PET_NODE_RANK", "PET_NNODES", "")
 _USUAL_PORT = 29500
 
 
@@ -21,43 +21,38 @@ class Launch(NamedTuple):
     node: int
     #: What to call each participant until it says its own name.
     names: list[str]
-    local_rank: int
-    local_size: int
     #: Empty where the launcher does not tell it.
     address: str
     port: int
     #: Whether torchrun already serves a store there.
     hosted: bool
-    attempt: str
 
 
 def _variables(env: Mapping[str, str]) -> tuple[str, ...] | None:
     if "TORCHELASTIC_RUN_ID" in env:
         return _TORCH
     # srun sets PMI_RANK as well, but only Hydra counts the local ranks.
-    order = (_OPEN_MPI, *([_HYDRA] if _HYDRA[3] in env else []), _SRUN, _KUBEFLOW, _TORCH)
-    return next((names for names in order if None not in (number(env, names[0]), number(env, names[1]))), None)
+    order = (_OPEN_MPI, *([_HYDRA] if _HYDRA[2] in env else []), _SRUN, _KUBEFLOW, _TORCH)
+    return next(
+        (names for names in order if number(env, names[0]) is not None and (number(env, names[1]) or 0) > 1), None
+    )
 
 
 def launch(env: Mapping[str, str]) -> Launch | None:
     """None for a process that stands alone."""
     names = _variables(env)
-    node, size, local_rank, local_size = (number(env, name) or 0 for name in names or ("",) * 4)
+    node, size, local_size = (number(env, name) or 0 for name in names or ("",) * 3)
     if not (size > 1 and node < size):
         return None
     hosts = expand_hosts(env.get("SLURM_STEP_NODELIST", "")) if names == _SRUN else []
-    local_size = -(-size // len(hosts)) if hosts else local_size or 1
     # Steps that share a node must not share a port. This range lies below the ephemeral one.
     step = (number(env, "SLURM_JOB_ID") or 0) * 16 + (number(env, "SLURM_STEP_ID") or 0)
     return Launch(
         node,
         [f"node {at} ({hosts[at]})" if len(hosts) == size else f"node {at}" for at in range(size)],
-        local_rank,
-        local_size,
-        env.get("MASTER_ADDR") or ("127.0.0.1" if local_size == size else hosts[0] if hosts else ""),
+        env.get("MASTER_ADDR") or ("127.0.0.1" if local_size == size or len(hosts) == 1 else hosts[0] if hosts else ""),
         number(env, "MASTER_PORT") or (20000 + step % 9000 if hosts else _USUAL_PORT),
         env.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
-        env.get("TORCHELASTIC_RESTART_COUNT", "0"),
     )
 
 

@@ -11,8 +11,8 @@ class Member:
 
     node: int
     name: str
-    #: How many ranks it brings for each backend that it was asked for.
-    ranks: dict[str, int]
+    #: For each backend that it was asked for, the devices that it could put a rank on.
+    devices: dict[str, list[str]]
     versions: dict[str, str]
     failures: list[str]
     warnings: list[str]
@@ -61,6 +61,18 @@ class Allreduce:
     @property
     def missing(self) -> list[int]:
         return sorted(set(range(len(self.names))) - {member.node for member in self.members}) if self.members else []
+
+    def shares(self, backend: str) -> dict[int, list[int]]:
+        """For each node, the places in its `devices` that get a rank. A device that several see goes to one of them."""
+        holders: dict[tuple[str, str], list[tuple[int, int]]] = {}
+        for member in self.members:
+            for place, device in enumerate(member.devices.get(backend, [])):
+                holders.setdefault((member.name, device), []).append((member.node, place))
+        shares: dict[int, list[int]] = {member.node: [] for member in self.members}
+        for candidates in holders.values():
+            node, place = min(candidates, key=lambda candidate: len(shares[candidate[0]]))
+            shares[node].append(place)
+        return shares
 
     @property
     def spokesman(self) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -19,6 +21,8 @@ _MIB = 2**20
 _SIZES = {"gloo": [_MIB, 8 * _MIB], "nccl": [_MIB, 16 * _MIB, 256 * _MIB], "hccl": [_MIB, 16 * _MIB, 256 * _MIB]}
 # ALLOC names the shm files, which must not outlive a killed rank.
 _NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,P2P,SHM,NET,ALLOC", "NCCL_DEBUG_FILE": "/dev/stdout"}
+# NCCL and its plug-ins warn of transports that are simply not there, and go on.
+_HARMLESS = r"Failed to open (libibverbs|mlx5dv)|No device found|NET/OFI .*([iI]nitializ|[pP]rovider)|NET/Plugin"
 _LATE_SECONDS = 10.0
 _LEAST_ROUND_SECONDS = 2.0
 
@@ -27,34 +31,40 @@ class Isolated(PreflightError):
     """This node cannot hear the others."""
 
 
+class _Superseded(Isolated):
+    """Node 0 has opened a newer meeting."""
+
+
 class Rounds:
     """Fills `record`. Without a launch, the one node takes the same path, and has nobody to wait for."""
 
     def __init__(self, workshop: Workshop, facts: Facts, launch: Launch | None, record: Allreduce) -> None:
         self._workshop, self._facts, self._launch, self._record = workshop, facts, launch, record
         self._present = list(range(len(record.names)))
-        self._key = "preflight"
+        self._meeting = 0
         self._gatherings = 0
         #: The least time that any node had left, when all last spoke.
         self._seconds_left = 0.0
 
     def meet(self, own: Member) -> None:
         patience = self._workshop.seconds_left / 2
-        if launch := self._launch:
-            if launch.node == 0 and not launch.hosted:
-                self._on_store("host_store", {}, patience, "could not open the rendezvous")
-            # The launcher's store may have served an earlier run of ours.
-            self._key += f"/{launch.attempt}"
-            before, silent = self._workshop.seconds_left, f"{launch.names[0]} never opened the rendezvous"
-            run = self._on_store("count_run", {"key": f"{self._key}/runs/{launch.node}"}, patience, silent)
-            self._key += f"/{run}"
-            patience -= (before - self._workshop.seconds_left) / 2
-        self._record.members = [Member(**value) for value in self._gather(asdict(own), patience).values()]
+        launch, until = self._launch, time.monotonic() + patience
+        if launch and launch.node == 0 and not launch.hosted:
+            self._on_store("host_store", {}, patience, "could not open the rendezvous")
+        while not self._record.members:
+            if launch:
+                silent = f"{launch.names[0]} never opened the rendezvous, or went on without us,"
+                self._meeting = self._on_store("find_meeting", {"node": launch.node}, until - time.monotonic(), silent)
+                self._gatherings = 0
+            # We may have walked into one that was abandoned, which shows when node 0 opens the next.
+            with suppress(_Superseded):
+                arrived = self._gather(asdict(own), max(until - time.monotonic(), _LEAST_ROUND_SECONDS))
+                self._record.members = [Member(**value) for value in arrived.values()]
         for member in self._record.members if launch else ():
             self._record.names[member.node] = f"node {member.node} ({member.name})"
 
     def reduce(self, backend: str, numbers: list[int | None], wanted_busbw: float) -> None:
-        """`numbers` are the devices of this node's ranks."""
+        """`numbers` pick the devices that this node listed when it arrived."""
         trials = self._record.trials[backend] = self._round(backend, numbers, [self._present])
         if self._record.lost or (trials[0].ending == "ok" and trials[0].busbw_bytes_per_second >= wanted_busbw):
             return
@@ -81,16 +91,17 @@ class Rounds:
         return [_joined(trials) for trials in heard if trials]
 
     def _own_part(self, backend: str, numbers: list[int | None], group: list[int], patience: float) -> Trial:
-        counts = {member.node: member.ranks[backend] for member in self._record.members if member.node in group}
+        shares = self._record.shares(backend)
+        counts = {node: len(shares[node]) for node in group}
         first, world = sum(count for node, count in counts.items() if node < self._record.node), sum(counts.values())
         meeting: dict[str, object] = {"file": f"{self._facts.scratch}/{backend}.store"}
         if self._launch:
-            meeting = {**self._store(), "key": f"{self._key}/{self._gatherings}/group/{group[0]}"}
+            meeting = {**self._store(), "key": f"preflight/{self._meeting}/{self._gatherings}/group/{group[0]}"}
         kind = next(family.kind for family in FAMILIES if family.backend == backend)
         shared = {"backend": backend, "kind": kind, "world": world, "meeting": meeting, "sizes": _SIZES[backend]}
         tasks = [
             Task("allreduce", {**shared, "number": number, "rank": first + at}, _NCCL_LOG if backend == "nccl" else {})
-            for at, number in enumerate(numbers)
+            for at, number in enumerate(numbers[place] for place in shares[self._record.node])
         ]
         blank = Trial(group, world, "ok", 0, witness=self._record.node)
         results = self._workshop.run(tasks, patience, together=True)
@@ -104,9 +115,9 @@ class Rounds:
         if self._launch:
             # Waiting must end early enough to publish who came.
             seconds = max(min(seconds, left - _LEAST_ROUND_SECONDS), 0)
-            key = f"{self._key}/{self._gatherings}"
             arguments = {
-                "key": key,
+                "meeting": self._meeting,
+                "number": self._gatherings,
                 "node": node,
                 "nodes": self._present,
                 "value": value,
@@ -114,7 +125,9 @@ class Rounds:
                 "left": left,
             }
             silent = f"{self._record.names[node]} lost touch with the rendezvous on {self._record.names[0]}"
-            answers, self._seconds_left = self._on_store("gather", arguments, seconds + _LATE_SECONDS / 2, silent)
+            if not (published := self._on_store("gather", arguments, seconds + _LATE_SECONDS / 2, silent)):
+                raise _Superseded(f"{self._record.names[0]} has started anew")
+            answers, self._seconds_left = published
         if str(node) not in answers:
             raise Isolated(f"{self._record.names[node]} came too late, and the others went on without it")
         self._present = sorted(map(int, answers))
@@ -134,10 +147,11 @@ class Rounds:
 
 
 def _of_rank(blank: Trial, rank: int, result: Result, hang_seconds: float) -> Trial:
+    warnings = re.findall(r"(?:\S+:[0-9]+ )?NCCL WARN .*", result.log)
     trial = replace(
         blank,
         seconds=round(result.seconds, 3),
-        nccl_warnings=[line.strip()[:300] for line in re.findall(r"(?:\S+:[0-9]+ )?NCCL WARN .*", result.log)[:3]],
+        nccl_warnings=[line.strip()[:300] for line in warnings if not re.search(_HARMLESS, line)][:3],
         nccl_transports=sorted(set(re.findall(r" via (P2P|SHM|NET/\w+)", result.log))),
     )
     if result.ending != "done":

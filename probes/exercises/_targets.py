@@ -7,7 +7,7 @@ from typing import NamedTuple
 from preflight import NUMBER, Facts, Reading, Threshold, Unknown
 
 from .. import gpu
-from .._devices import Device, Inventory, is_idle, use_in_words
+from .._devices import Device, Inventory, is_crowded, is_idle, use_in_words
 from ..gaudi import rules as gaudi
 from ..python.interpreter import Interpreter, not_installed
 from ..python.proofs import must_prove
@@ -62,7 +62,7 @@ def obstacle(facts: Facts, family: Family) -> Reading | None:
 
 def why_skipped(device: Device, facts: Facts, family: Family) -> str:
     """We never take a device from somebody else's job, or time one that it is using."""
-    if is_idle(device, facts) is False:
+    if is_idle(device, facts) is False and (family == HPU or is_crowded(device)):
         return f"it is busy ({use_in_words(device)})"
     if device.closed:
         return "its compute mode admits no further process"

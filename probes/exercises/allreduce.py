@@ -14,7 +14,7 @@ from ..gaudi.reader import Gaudi
 from ..nccl import Nccl
 from ..python.proofs import SLOW_FIX
 from ..python.torch_build import Torch
-from ._launch import Launch, launch
+from ._launch import launch
 from ._records import Allreduce, Member
 from ._targets import CPU, FAMILIES, GPU, HPU, Family, families_here, inventory, obstacle, why_skipped
 
@@ -52,16 +52,14 @@ def hindrance(facts: Facts, family: Family) -> Reading | None:
     return None
 
 
-def _device_numbers(facts: Facts, backend: str, launched: Launch | None) -> list[int | None]:
-    """One for each rank that this process starts. None at all if something is in the way."""
+def _places(facts: Facts, backend: str, node: int) -> dict[str, int | None]:
+    """Where this process could put a rank: each device's title and number. None at all if something is in the way."""
     family = BACKENDS[backend]
-    with suppress(Unknown):
-        if hindrance(facts, family) is None:
-            numbers = [device.number for device in inventory(facts, family).devices]
-            if launched and family != CPU and len(numbers) >= launched.local_size:
-                return numbers[launched.local_rank :: launched.local_size]  # several of us share the machine
-            return numbers * (_CPU_RANKS if family == CPU else 1)
-    return []
+    if hindrance(facts, family):
+        return {}
+    if family == CPU:
+        return {f"CPU rank {node}.{rank}": None for rank in range(_CPU_RANKS)}
+    return {device.title: device.number for device in inventory(facts, family).devices}
 
 
 def _has_peers(facts: Facts) -> bool:
@@ -72,7 +70,7 @@ def _is_wanted(facts: Facts) -> bool:
     backends = _asked_for(facts)
     if backends and _has_peers(facts):
         return bool(facts[Torch].version)
-    return any(_device_numbers(facts, backend, None) for backend in backends)
+    return any(_places(facts, backend, 0) for backend in backends)
 
 
 def _versions(facts: Facts) -> dict[str, str]:
@@ -108,18 +106,21 @@ def run_allreduce(host: Host, facts: Facts) -> Iterator[Allreduce]:
     if not (launched or facts.scratch):
         raise PreflightError("the ranks need a folder to meet in; point TMPDIR at one that can be written")
     record = Allreduce(launched.node, launched.names) if launched else Allreduce(0, [name])
-    numbers = {backend: _device_numbers(facts, backend, launched) for backend in _asked_for(facts)}
-    counts = {backend: len(devices) for backend, devices in numbers.items()}
+    places: dict[str, dict[str, int | None]] = {backend: {} for backend in _asked_for(facts)}
+    for backend in places:
+        with suppress(Unknown):  # the peers hear of it among our failures
+            places[backend] = _places(facts, backend, record.node)
+    titles = {backend: list(devices) for backend, devices in places.items()}
     problems = (facts.failures, facts.warnings) if launched else ([], [])
-    own = Member(record.node, name, counts, _versions(facts), *problems, facts.keep_going)
+    own = Member(record.node, name, titles, _versions(facts), *problems, facts.keep_going)
     try:
         with open_workshop(host, facts) as workshop:
             rounds = Rounds(workshop, facts, launched, record)
             rounds.meet(own)
-            for backend, devices in numbers.items():
+            for backend, devices in places.items():
                 if _all_are_ready(record, backend):
                     wanted = facts.at_least("allreduce.busbw") if backend == timed_backend(facts) else 0
-                    rounds.reduce(backend, devices, wanted)
+                    rounds.reduce(backend, list(devices.values()), wanted)
             if record.spokesman:
                 time.sleep(min(_HEAD_START_SECONDS, workshop.seconds_left))
     except Isolated as error:
@@ -130,9 +131,11 @@ def run_allreduce(host: Host, facts: Facts) -> Iterator[Allreduce]:
 
 
 def _all_are_ready(record: Allreduce, backend: str) -> bool:
-    return not (record.missing or record.lost) and all(
-        member.ranks.keys() == record.members[0].ranks.keys()
-        and member.ranks[backend]
-        and (member.keep_going or not member.failures)
-        for member in record.members
+    return (
+        not (record.missing or record.lost)
+        and all(record.shares(backend).values())
+        and all(
+            member.devices.keys() == record.members[0].devices.keys() and (member.keep_going or not member.failures)
+            for member in record.members
+        )
     )

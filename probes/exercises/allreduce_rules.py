@@ -107,6 +107,8 @@ def _reading(facts: Facts, backend: str, when_right: Callable[[Trial, str], Read
     if absence := next(_absences(record), None):
         return Reading(None, f"not all of the {len(record.names)} nodes ready", absence.summary, absence.fix)
     if not trials:
+        if backend in record.members[0].devices and not all(record.shares(backend).values()):
+            raise Unknown("more processes were started than there are free devices; start preflight once on each node")
         raise Unknown(f"no all-reduce over {backend} was run when these facts were read")
     whole = trials[0]
     among = plural(whole.ranks, "rank") + (f" on {len(whole.nodes)} nodes" if len(whole.nodes) > 1 else "")
@@ -185,13 +187,13 @@ def _absences(record: Allreduce) -> Iterator[Observation]:
         who = _listed([names[node] for node in record.lost])
         yield LOST.seen(f"{who} arrived, and then stopped answering", subject=who)
     for member in record.members:
-        name, usual = names[member.node], record.members[0].ranks
+        name, usual = names[member.node], record.members[0].devices
         if member.failures and (member.node != record.node or not member.keep_going):
             yield NOT_FIT.seen(
                 f"{name} failed its own checks: {member.failures[0]}", *member.failures[1:], subject=name
             )
-        elif member.ranks.keys() != usual.keys():
-            yield NOT_FIT.seen(f"{name} would use {', '.join(member.ranks)}, not {', '.join(usual)}", subject=name)
+        elif member.devices.keys() != usual.keys():
+            yield NOT_FIT.seen(f"{name} would use {', '.join(member.devices)}, not {', '.join(usual)}", subject=name)
 
 
 def _listed(names: list[str]) -> str:

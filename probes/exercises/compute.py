@@ -9,6 +9,7 @@ from preflight import NUMBER, Facts, Host, Threshold, field, probe, record
 
 from .._devices import Device
 from ..python.proofs import SLOW_FIX
+from ..wheel_fit import has_only_ptx
 from ._targets import CPU, FAMILIES, GPU, HANG_SECONDS, Family, inventory, obstacle, why_skipped
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Workout:
     #: done, skipped, failed, hung, or unfinished where the deadline came before it could count as hung.
     ending: str = "unfinished"
     reason: str = "the deadline came first"
+    #: torch has only PTX for it, which may take minutes to compile.
+    compiles_first: bool = False
     measured: Measured | None = None
     #: Measured again, alone, after it had looked slow beside the others.
     remeasured: Measured | None = None
@@ -95,6 +98,7 @@ def run_compute(host: Host, facts: Facts) -> Iterator[Compute]:
     for family in _asked_for(facts):
         for device in inventory(facts, family).devices:
             workout = Workout(family.name, device.label, device.title, f"{device.name} {device.memory_bytes}")
+            workout.compiles_first = family == GPU and has_only_ptx(facts, device)
             compute.workouts.append(workout)
             if reason := why_skipped(device, facts, family):
                 workout.ending, workout.reason = "skipped", reason
@@ -134,6 +138,8 @@ def _run(workshop: Workshop, facts: Facts, ready: list[tuple[Workout, dict[str, 
             workout.ending, workout.reason = "done", ""
         elif result.ending != "hung":
             workout.ending, workout.reason = "failed", result.trouble
+        elif workout.compiles_first:
+            workout.reason = f"it {result.trouble}; torch has only PTX for it, so raise exercise.hang_seconds"
         elif result.seconds >= patience:
             workout.ending, workout.reason = "hung", result.trouble
         elif not workout.measured:

@@ -104,11 +104,13 @@ def check_layers(facts: Facts) -> Iterator[Observation]:
     trial = next(iter(record.trials.get("nccl", [])), None)
     if trial is None or trial.ending in ("ok", "wrong") or record.lost:
         return
+    if trial.ending == "died" and "SIGBUS" not in trial.trouble:  # the others' warnings are only its echo
+        return
     for fault, layer, pattern, passive_facts in _LAYERS:
         # The passive facts are this node's, and say nothing of another.
         context = passive_facts(facts) if trial.witness == record.node else []
         warning = next((line for line in trial.nccl_warnings if re.search(pattern, line)), None)
-        if warning and not (fault is SOCKETS and (trial.ending == "died" or warning != trial.nccl_warnings[0])):
+        if warning and not (fault is SOCKETS and warning != trial.nccl_warnings[0]):
             yield fault.seen(f"NCCL failed in {layer}", warning, *context)
             return
         if not trial.nccl_warnings and trial.ending in ("hung", "unfinished") and fault is _suspect_of_hang(trial):

@@ -11,7 +11,7 @@ from ..pci import on_bus
 from . import facts as codes
 from .cuda import NOT_READY, Cuda
 from .facts import Gpu, Nvidia, nvml_error
-from .inventory import in_reach, is_confined, is_held, sibling_nvlinks
+from .inventory import in_reach, is_held, sibling_nvlinks
 from .kernel import NvidiaKernel
 
 _GPUS = ("gpus",)
@@ -265,12 +265,13 @@ def _links(facts: Facts, gpu: Gpu) -> Iterator[Observation]:
 def _fabric(facts: Facts, gpu: Gpu) -> Iterator[Observation]:
     cuda = facts.partial(Cuda)
     if gpu.fabric_state not in (None, "complete") and not (cuda and cuda.init_result == NOT_READY):
-        # A lone GPU passed into a VM never registers, and works all the same.
-        alone = bool(cuda and cuda.devices) and len(on_bus(facts, "nvidia-gpu")) <= 1 and not is_confined(facts)
+        # GPUs that are passed into a VM without their switches never register, and work all the same.
+        working = cuda and cuda.devices and gpu.fabric_state != "failed" and not on_bus(facts, "nvswitch")
+        severity: Severity | None = None if not working else "warn" if len(answered(facts)) > 1 else "info"
         summary = f"is not registered with the NVLink fabric (state: {gpu.fabric_state})"
-        yield FABRIC_MANAGER.seen(summary, severity="warn" if alone else None)
+        yield FABRIC_MANAGER.seen(summary, severity=severity)
     elif gpu.fabric_problems:
-        severity: Severity | None = None if "unhealthy route" in gpu.fabric_problems else "warn"
+        severity = None if "unhealthy route" in gpu.fabric_problems else "warn"
         yield FABRIC.seen(f"reports NVLink fabric trouble: {', '.join(gpu.fabric_problems)}", severity=severity)
 
 

@@ -1,4 +1,5 @@
 import dataclasses
+from typing import ClassVar
 
 import pytest
 
@@ -24,3 +25,15 @@ def test_a_record_is_the_same_dataclass_before_and_after_it_is_completed(complet
         with pytest.raises(TypeError):
             wrong()
     assert dataclasses.asdict(first) == {"name": "a", "ports": [], "memory": 0}
+
+
+def test_the_rest_of_what_dataclasses_offer_works_too():
+    @record
+    class Card:
+        KEY: ClassVar[str] = "name"
+        name: str = field(default="a")
+
+        def __post_init__(self):
+            self.name = self.name.upper()
+
+    assert vars(Card()) == {"name": "A"}

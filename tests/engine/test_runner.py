@@ -2,12 +2,10 @@
 
 import signal
 import subprocess
-import sys
 
 import pytest
-from rig.command import eventually, in_namespace, processes_with
-from rig.compiled import HERE
-from rig.components import need_namespaces
+from rig.command import eventually, processes_with
+from rig.machine import dead_mount
 
 DEADLINE = ("--timeout", "4")
 
@@ -76,15 +74,19 @@ def test_a_hung_passive_probe_leaves_time_for_slow_work(two_gpus):
 
 @pytest.mark.slow
 def test_a_process_that_cannot_be_killed_is_abandoned(machine):
-    need_namespaces()
-    dead = machine.folder / "dead"
-    dead.mkdir()
-    prefix = [*in_namespace("true"), sys.executable, HERE / "dead_mount.py", dead]
+    dead, prefix = dead_mount(machine)
     result = machine.run(*DEADLINE, "-r", f"nonempty:{dead},nonempty:/", prefix=prefix, TMPDIR=str(dead))
     assert result.code == 3
     assert [outcome["status"] for outcome in result.report["requirements"]] == ["unknown", "met"]
     assert "state D" in result.finding("probe.timeout")["summary"]
     assert result.finding("disk.unresponsive")["subject"] == str(dead)
+
+
+@pytest.mark.slow
+def test_slow_work_goes_on_when_tmpdir_has_hung(machine):
+    machine.add_python()
+    dead, prefix = dead_mount(machine)
+    assert machine.require("import:json", prefix=prefix, TMPDIR=str(dead)).code == 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -63,3 +63,19 @@ def test_uncorrectable_errors_stop_only_a_job_that_sees_them(machine):
 def test_an_instinct_without_its_driver(machine):
     machine.add_pci(amd_address(0), 0x1002, 0x74A1, 0x120000)
     assert "modprobe amdgpu" in machine.require("gpus>=1").cause("amd.module-not-loaded")
+
+
+def test_an_instinct_that_kfd_does_not_list_or_that_is_hidden(machine):
+    add_amd(machine, 2)
+    nodes = "/sys/devices/virtual/kfd/kfd/topology/nodes"
+    machine.remove(f"{nodes}/2")
+    assert amd_address(1) in machine.require("gpus>=2").cause("amd.gpu-unlisted")
+    machine.remove(f"{nodes}/1/properties")
+    assert machine.run("--node").code == 3
+
+
+def test_a_desktops_radeon_raises_no_alarm(machine):
+    machine.add_pci("0000:c5:00.0", 0x1002, 0x150E, 0x038000)
+    add_amd(machine, 1, 110500, 0x030000, 0x7480)
+    assert machine.require("cpus>=1", CUDA_VISIBLE_DEVICES="").quiet
+    assert machine.run("--deep").report["requirements"] == []

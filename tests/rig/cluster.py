@@ -24,6 +24,8 @@ class Cluster:
         self.before = ["" for _ in self.nodes]
         self.arguments = [[] for _ in self.nodes]
         self.absent = set()
+        #: Options for a run that a node makes on its own first, which the others sit out.
+        self.earlier = {}
         (folder / "tmp").mkdir()
 
     def stage(self, node, fault="", version="1.11.0+cu102"):
@@ -48,6 +50,10 @@ class Cluster:
             command = ["env", *(f"{name}={value}" for name, value in self.env[node].items()), PREFLIGHT]
             command += ["--python", str(self.python), "--output", f"json={node}.json", "-r", "allreduce:gloo"]
             line = f"{shlex.join([*command, *arguments, *self.arguments[node]])} >{node}.out 2>{node}.err"
+            if node in self.earlier:
+                line = f"{shlex.join(command)} {self.earlier[node]}; touch earlier; {line}"
+            elif self.earlier:
+                line = f"until [ -e earlier ]; do sleep 0.1; done; {line}"
             # The launcher sees success, so that a failing node does not hide how the others would have ended.
             # It also needs its network back in order to end.
             line = "true" if node in self.absent else f"{line}; echo $? >{node}.code; ip link set eth0 up"

@@ -50,13 +50,13 @@ def amd_address(index):
     return f"0000:{0x63 + index:02x}:00.0"
 
 
-def add_amd(machine, count, gfx=90402, class_code=0x120000):
+def add_amd(machine, count, gfx=90402, class_code=0x120000, device=0x74A1):
     machine.load_module("amdgpu", "6.10.5")
     machine.write("/dev/kfd")
     nodes = "/sys/devices/virtual/kfd/kfd/topology/nodes"
     machine.write(f"{nodes}/0/properties", "cpu_cores_count 64\nsimd_count 0")
     for index in range(count):
-        machine.add_pci(amd_address(index), 0x1002, 0x74A1, class_code, "amdgpu")
+        machine.add_pci(amd_address(index), 0x1002, device, class_code, "amdgpu")
         properties = {"simd_count": 1216, "gfx_target_version": gfx, "location_id": 0x63 + index << 8, "domain": 0}
         properties.update(drm_render_minor=128 + index, unique_id=0xABC0 + index << 48)
         machine.write(f"{nodes}/{index + 1}/properties", "\n".join(f"{k} {v}" for k, v in properties.items()))

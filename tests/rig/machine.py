@@ -6,9 +6,9 @@ import subprocess
 import sys
 from textwrap import dedent
 
-from .command import PREFLIGHT, run
-from .compiled import driver_library
-from .components import tool
+from .command import PREFLIGHT, in_namespace, run
+from .compiled import HERE, driver_library
+from .components import need_namespaces, tool
 
 GIB = 2**30
 KERNEL = "6.8.0-50-generic"
@@ -217,3 +217,11 @@ def real_machine(folder, *arguments, prefix=(), **env):
     report.unlink(missing_ok=True)
     command = [*prefix, PREFLIGHT, "--output", f"json={report}", *arguments]
     return run(command, report=report, cwd=folder, env={**os.environ, **env})
+
+
+def dead_mount(machine):
+    """A folder, and the prefix under which whatever touches it cannot be killed."""
+    need_namespaces()
+    dead = machine.folder / "dead"
+    dead.mkdir()
+    return dead, [*in_namespace("true"), sys.executable, HERE / "dead_mount.py", dead]

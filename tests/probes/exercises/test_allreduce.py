@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from preflight_probes.exercises._launch import expand_hosts, launch
+from preflight_probes.exercises._records import Allreduce, Member
 from rig.command import PREFLIGHT, eventually, in_namespace, processes_with, run
 from rig.components import need_namespaces, python_of, tool
 from rig.hardware import add_gaudi
@@ -58,7 +59,12 @@ def test_a_wrong_sum_or_a_dead_rank_fails(gpu_job, fault, reason):
         ("error", "misc/shmutils.cc:72 NCCL WARN Error while creating shared memory segment", "shm", "/dev/shm has"),
         ("error", "misc/ibvwrap.cc:94 NCCL WARN Call to ibv_reg_mr failed with error 12", "ib", "ulimit -l"),
         ("error", "bootstrap.cc:45 NCCL WARN Bootstrap : no socket interface found", "sockets", "IFNAME is not set"),
-        ("hang", RING + "P2P/IPC", "p2p", "the IOMMU translates"),
+        (
+            "hang",
+            f"misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.so[.1]\n{RING}P2P/IPC",
+            "p2p",
+            "the IOMMU translates",
+        ),
     ],
 )
 def test_the_layer_at_fault_is_named(gpu_job, fault, log, layer, evidence):
@@ -117,9 +123,19 @@ def test_a_batch_script_stands_alone_and_the_innermost_launcher_counts():
     step = {**batch, "SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NODELIST": "a[08-11]"}
     torchrun = {**step, "TORCHELASTIC_RUN_ID": "x", "RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "b"}
     assert launch(batch) is None
+    assert launch({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "RANK": "1", "WORLD_SIZE": "4"}).node == 1
     assert (launch(step).node, launch(step).address, launch(step).names[3]) == (3, "a08", "node 3 (a11)")
     assert (launch(torchrun).node, launch(torchrun).address) == (1, "b")
 
 
 def test_slurm_host_lists():
     assert expand_hosts("gpu[09-10,7],login,r[1-2]n[3]") == ["gpu09", "gpu10", "gpu7", "login", "r1n3", "r2n3"]
+
+
+@pytest.mark.parametrize(
+    ("seen", "shares"),
+    [(["ab", "cd"], [[0, 1], [0, 1]]), (["abcd", "abcd"], [[0, 2], [1, 3]]), (["a", "a"], [[0], []])],
+)
+def test_every_device_of_a_machine_gets_exactly_one_rank(seen, shares):
+    members = [Member(node, "gpu0", {"nccl": list(titles)}, {}, [], [], False) for node, titles in enumerate(seen)]
+    assert list(Allreduce(0, ["", ""], members).shares("nccl").values()) == shares

@@ -20,6 +20,7 @@ def test_deep_on_a_machine_without_accelerators(cpu_job):
 def test_deep_says_so_when_nothing_fits(machine):
     result = machine.run("--deep")
     assert (result.code, result.report["verdict"]) == (0, "warn")
+    assert machine.run("--deep", "--strict").code == 3
     assert "no exercise" in result.finding("check.not-run")["summary"]
 
 

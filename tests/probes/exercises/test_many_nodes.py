@@ -75,3 +75,10 @@ def test_a_node_with_a_slow_link(cluster):
     results = cluster.run(cluster.srun, "-r", "allreduce.busbw>=20MB/s")
     assert [result.code for result in results] == [1] * 4
     assert "node 2 (gpu2)" in [finding["subject"] for finding in results[0].findings("allreduce.slow-node")]
+
+
+def test_a_store_that_has_served_an_earlier_run_on_some_of_the_nodes(tmp_path):
+    cluster = Cluster(tmp_path, python_of("old"), size=2)
+    cluster.earlier[0] = "--timeout 6"
+    cluster.env[1]["TORCHELASTIC_RESTART_COUNT"] = "1"
+    assert [result.code for result in cluster.run(cluster.torchrun)] == [0, 0]

@@ -93,6 +93,12 @@ def test_a_card_that_the_driver_does_not_list_is_a_fault_on_a_host_alone(two_gpu
     assert two_gpus.run(SLURM_JOB_ID="7").quiet
     two_gpus.in_container()
     assert two_gpus.run().quiet
+    assert two_gpus.run("--node").alarms == {"gpu.not-checked": "warn"}
+
+
+def test_a_lone_gpu_in_a_vm_never_joins_the_fabric(machine):
+    machine.add_nvidia(1, fabric_state=1).in_container()
+    assert machine.require("gpus>=1").quiet
 
 
 def test_a_card_that_is_passed_to_a_vm_is_no_fault(two_gpus):
