@@ -1,4 +1,4 @@
-"""The step of each pipeline in examples/, run as it is written there."""
+"""The step of each pipeline in examples/, run as it is written there, with the one-file build."""
 
 import re
 
@@ -8,13 +8,21 @@ from rig.command import UNPRIVILEGED, in_namespace
 from rig.components import REPOSITORY, component, need_namespaces, python_of
 from rig.hardware import add_gaudi
 from rig.machine import GIB
+from rig.one_file import one_file
 from rig.packages import add_package, add_torch
+
+pytestmark = pytest.mark.slow
 
 # A Horovod that is built with NCCL needs nvcc and a GPU toolchain; the real one, without NCCL, runs in its own test.
 HOROVOD_WITH_NCCL = {
     "horovod/__init__.py": "__version__ = '0.24.2'",
     "horovod/torch.py": "init = shutdown = mpi_built = nccl_built = lambda: True\nallreduce = lambda tensor: tensor",
 }
+
+
+@pytest.fixture(autouse=True)
+def use_the_one_file(machine):
+    machine.program = one_file()
 
 
 def pipeline(name):
@@ -32,7 +40,6 @@ def unmet(result):
     return re.findall(r"^FAIL  (\S+) +found", result.stdout, re.MULTILINE)
 
 
-@pytest.mark.slow
 def test_lightning_on_gpus(machine):
     step = pipeline("lightning-gpu.azure.yml")["jobs"][0]["steps"][0]["bash"]
     machine.add_nvidia(2, name="Tesla V100-SXM2-16GB", capability=70)
@@ -73,7 +80,6 @@ def test_oneflows_benchmark(two_gpus):
     assert unmet(result) == ["gpu.idle", f"nonempty:{dataset}", "env:ONEFLOW_WHEEL_PATH"]
 
 
-@pytest.mark.slow
 def test_horovod_on_travis(machine):
     step = pipeline("horovod.travis.yml")["before_script"][0]
     machine.env["PATH"] = f"{component('horovod/bin')}:{machine.bin}"

@@ -1,11 +1,11 @@
 # The first step of Lightning's GPU tests on Azure Pipelines. The job's Python is 3.7, so preflight
-# is installed in the image under a newer one of its own.
+# is the one-file build, mounted from the agent.
 jobs:
   - job: pytest
     pool: gpu-pool
     container:
       image: $(GPU_IMAGE)
-      options: --gpus=all --shm-size=512m
+      options: --gpus=all --shm-size=512m --volume /opt/preflight/preflight:/usr/local/bin/preflight:ro
     steps:
       - displayName: Preflight
         bash: |

@@ -7,7 +7,9 @@ jobs:
     container:
       image: ${{ vars.BENCHMARK_IMAGE }}
       options: --gpus=all --shm-size=8g --pids-limit=-1
-      volumes: ["/dataset:/dataset:ro"]
+      volumes:
+        - /dataset:/dataset:ro
+        - /opt/preflight/preflight:/usr/local/bin/preflight:ro # the one-file build
     env:
       CUDA_VISIBLE_DEVICES: "1"
       ONEFLOW_WHEEL_PATH: ${{ vars.ONEFLOW_WHEEL_PATH }}

@@ -64,3 +64,36 @@ def test_a_bad_config_is_exit_2_with_the_place_and_the_cause(machine, content, c
     result = machine.run()
     assert result.code == 2
     assert complaint in result.stderr
+
+
+PROFILES = """
+require = "shm>=1m"
+labels.team = "vision"
+
+[profiles.gpu-tests]
+require = ["gpus>=2"]
+warn-only = true
+labels.stage = "test"
+"""
+
+
+def test_a_profile_is_laid_over_the_rest(machine):
+    machine.configure(PROFILES)
+    assert [outcome["requirement"] for outcome in machine.run().report["requirements"]] == ["shm>=1m"]
+    result = machine.run("--profile", "gpu-tests")
+    assert [outcome["status"] for outcome in result.report["requirements"]] == ["met", "unmet"]
+    assert (result.code, result.report["labels"]) == (0, {"team": "vision", "stage": "test"})
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (PROFILES, "did you mean gpu-tests?"),
+        ("", "has no profiles"),
+        ("[profiles.gpu-test]\nrequires = 'gpus>=2'", "did you mean require?"),
+    ],
+)
+def test_a_profile_that_is_missing_or_wrong(machine, text, complaint):
+    machine.configure(text)
+    result = machine.run("--profile", "gpu-test")
+    assert (result.code, complaint in result.stderr) == (2, True)

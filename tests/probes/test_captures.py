@@ -9,6 +9,8 @@ import pytest
 from rig.components import CAPTURES, captures
 from rig.packages import add_package
 
+pytestmark = pytest.mark.slow
+
 
 def expected(path):
     return json.loads((CAPTURES / "expected.json").read_text())["captures"][f"{path.parent.name}/{path.name}"]

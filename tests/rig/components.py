@@ -10,6 +10,7 @@ import pytest
 
 REPOSITORY = Path(__file__).parents[2]
 FOLDER = Path(os.environ.get("PREFLIGHT_COMPONENTS", REPOSITORY / ".components"))
+INTEGRATIONS = REPOSITORY / "integrations"
 CAPTURES = REPOSITORY.parent / "shared" / "captures"
 MISSING = "missing component: "
 

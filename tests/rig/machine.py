@@ -56,6 +56,7 @@ class Machine:
         (self.root / "dev/shm").mkdir()
         self.env = {"PATH": str(self.bin), "LD_LIBRARY_PATH": str(self.lib), "STAGED_NVIDIA": str(folder / "nvidia")}
         self.env["CUDA_HOME"] = str(folder)  # or the real machine's nvcc would be found
+        self.program = PREFLIGHT
         self.nvidia = {}
         self.gpus = []
         self.write("/proc/sys/kernel/osrelease", KERNEL)
@@ -188,7 +189,7 @@ class Machine:
 
     def command(self, *arguments):
         self.save()
-        return [PREFLIGHT, "--root", str(self.root), *map(str, arguments)]
+        return [self.program, "--root", str(self.root), *map(str, arguments)]
 
     def run(self, *arguments, prefix=(), **env):
         report = self.folder / "report.json"
@@ -204,10 +205,15 @@ class Machine:
     def require(self, *requirements, **options):
         return self.run(*(part for text in requirements for part in ("-r", text)), **options)
 
+    def install_command(self):
+        """Puts a `preflight` that looks at this machine into `bin`, for whatever calls it by name."""
+        self.save()
+        staging = " ".join(f"{name}={value}" for name, value in self.env.items())
+        self.add_command("preflight", f'exec env {staging} {self.program} --root {self.root} "$@"')
+
     def shell(self, line, prefix=(), **env):
         """A line as a user types it, where `preflight` looks at this machine."""
-        self.save()
-        self.add_command("preflight", f'PATH={self.env["PATH"]} exec {PREFLIGHT} --root {self.root} "$@"')
+        self.install_command()
         return run([*prefix, "/bin/bash", "-e", "-c", line], cwd=self.work, env={**self.env, **env})
 
 

@@ -1,0 +1,44 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: preflight
+spec:
+  selector:
+    matchLabels: {app: preflight}
+  template:
+    metadata:
+      labels: {app: preflight}
+    spec:
+      runtimeClassName: nvidia
+      automountServiceAccountToken: false
+      nodeSelector: {nvidia.com/gpu.present: "true"}
+      tolerations:
+        - {operator: Exists}
+      containers:
+        - name: preflight
+          image: registry.example/preflight:0.1
+          command: [/bin/sh, -c]
+          args:
+            - |
+              trap exit TERM
+              while true; do
+                preflight --node --root /host --host-name "$NODE_NAME" --lock /state/lock --quiet \
+                  --output prometheus=/textfiles/preflight.prom
+                sleep 300 & wait
+              done
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # Every GPU and the driver's libraries, without taking a GPU from the scheduler.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+          securityContext:
+            privileged: true # for the kernel log and the host's device nodes
+          resources:
+            requests: {cpu: 10m, memory: 128Mi}
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /state}
+            - {name: textfiles, mountPath: /textfiles}
+      volumes:
+        - {name: host, hostPath: {path: /}}
+        - {name: state, emptyDir: {}}
+        - {name: textfiles, hostPath: {path: /var/lib/node_exporter/textfile_collector, type: DirectoryOrCreate}}

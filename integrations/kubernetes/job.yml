@@ -1,0 +1,40 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  # A broken node gets the pod tried again; a pod that asks for the wrong thing fails the job at once.
+  podFailurePolicy:
+    rules:
+      - action: FailJob
+        onExitCodes: {containerName: preflight, operator: In, values: [1, 2]}
+  template:
+    spec:
+      restartPolicy: Never
+      initContainers:
+        - name: fetch-preflight
+          image: registry.example/preflight:0.1
+          command: [cp, /usr/local/bin/preflight, /tools/]
+          volumeMounts:
+            - {name: tools, mountPath: /tools}
+        # The job's own image, GPUs and mounts, since those are what is judged.
+        - name: preflight
+          image: &image registry.example/train:1.0
+          command: [/tools/preflight]
+          args:
+            - --require=gpus>=2,shm>=1G
+            - --node-fault-exit=75
+            - --output=line=/dev/termination-log
+          resources: &resources
+            limits: {nvidia.com/gpu: 2}
+          volumeMounts: &mounts
+            - {name: tools, mountPath: /tools}
+            - {name: shm, mountPath: /dev/shm}
+      containers:
+        - name: train
+          image: *image
+          resources: *resources
+          volumeMounts: *mounts
+      volumes:
+        - {name: tools, emptyDir: {}}
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}

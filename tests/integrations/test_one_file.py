@@ -1,0 +1,84 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from rig.command import in_namespace, run
+from rig.components import component, need_namespaces, python_of, tool
+from rig.one_file import one_file
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def packed(two_gpus):
+    two_gpus.program = one_file()
+    return two_gpus
+
+
+def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17(tmp_path):
+    need_namespaces()
+    image, sysroot = tmp_path / "image", next(component("glibc").glob("*/sysroot"))
+    shutil.copytree(
+        sysroot / "lib64", image / "lib64", symlinks=True, ignore=shutil.ignore_patterns("*.a", "gconv", "locale")
+    )
+    (image / "lib").symlink_to("lib64")
+    for folder in ("proc", "tmp"):
+        (image / folder).mkdir()
+    (image / "tmp").chmod(0o1777)
+    shutil.copy(one_file(), image / "preflight")
+    before = set(image.rglob("*"))
+    inside = [
+        *in_namespace(f"mount -t proc proc {image}/proc", "--net"),
+        tool("chroot"),
+        "--userspec=65534:65534",
+        image,
+    ]
+    result = run([*inside, "/preflight", "--json", "-r", "glibc==2.17,cpus>=1"], env={})
+    report = json.loads(result.stdout)
+    assert (result.code, report["probes"]["python"]["status"], set(image.rglob("*"))) == (0, "absent", before)
+    assert {probe["status"] for probe in report["probes"].values()} == {"ok", "absent", "skipped"}
+
+
+def test_nothing_inside_asks_for_a_newer_glibc(packed):
+    listing = packed.run(
+        "--",
+        "/bin/sh",
+        "-c",
+        "find . -name '*.so*' -type f | xargs objdump -T",
+        TMPDIR=str(packed.work),
+        PATH="/usr/bin",
+    )
+    needed = {tuple(map(int, version.split("."))) for version in re.findall(r"GLIBC_([0-9.]+)", listing.stdout)}
+    assert (2, 2) < max(needed) <= (2, 17)
+
+
+@pytest.mark.parametrize("library_path", [None, "", "/opt/a:/opt/b"])
+def test_the_job_gets_the_environment_that_it_would_have_had(packed, library_path):
+    env = {"PATH": "/usr/bin", "LANG": "C.UTF-8"} | ({} if library_path is None else {"LD_LIBRARY_PATH": library_path})
+    output = subprocess.check_output([one_file(), "--quiet", "--only", "cpu", "--", "env"], env=env, text=True)
+    assert dict(line.split("=", 1) for line in output.splitlines()) == env
+
+
+def test_its_own_libraries_are_not_what_the_loader_finds(packed):
+    """A plug-in stands in for a driver that needs a library of which the one file has a copy."""
+    (packed.work / "look.py").write_text(
+        "import ctypes\nfrom preflight import probe, record\n@record\nclass Maps:\n    text: str\n"
+        "@probe('maps', Maps)\ndef read(host, facts):\n"
+        "    ctypes.CDLL('libexpat.so.1'); ctypes.CDLL('libstdc++.so.6'); return Maps(host.local.read('/proc/self/maps'))"
+    )
+    packed.configure("plugins = 'look.py'")
+    result = packed.require("gpus==2")
+    loaded = set(re.findall(r"\S+/lib(?:expat|stdc\+\+|gcc_s)\.so", result.facts("maps")["text"]))
+    assert (result.code, len(loaded), [path for path in loaded if "_MEI" in path]) == (0, 3, [])
+    assert result.facts("environment")["variables"]["LD_LIBRARY_PATH"] == str(packed.lib)
+
+
+def test_exercises_and_the_other_commands(packed):
+    packed.add_tool("mpirun", "mpirun.mpich")
+    assert packed.run("--python", python_of("old"), "-r", "allreduce:gloo,mpi.ranks>=2", "--format", "junit").code == 0
+    assert "fallen off the bus" in run([one_file(), "explain", "Xid 79"]).stdout
+    assert "refused" in packed.run("--post", "http://127.0.0.1:1").stderr
+    assert not [name for name in os.listdir(packed.work) if name.startswith("_MEI")]
