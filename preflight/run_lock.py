@@ -15,6 +15,7 @@ from .errors import Overlap, UsageError
 from .host import Host
 
 NODE_LOCK = "/run/preflight.lock"
+_EXITING = 0x4  # PF_EXITING: it has taken the signal, and is stuck on its way out
 _DYING_SECONDS = 1.0  # handing a GPU back takes a killed process a moment
 
 
@@ -75,7 +76,8 @@ def _survivors(groups: set[int]) -> dict[int, int]:
         after_name = (host.read(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
         if after_name and int(after_name[2]) in alive:
             threads = [host.read_fields(f"/proc/{pid}/task/{tid}/status") for tid in host.entries(f"/proc/{pid}/task")]
-            killed = any(int(thread.get("ShdPnd", "0"), 16) >> signal.SIGKILL - 1 & 1 for thread in threads)
+            pending = (int(thread.get(name, "0"), 16) for thread in threads for name in ("SigPnd", "ShdPnd"))
+            killed = int(after_name[6]) & _EXITING or any(mask >> signal.SIGKILL - 1 & 1 for mask in pending)
             if killed and any(thread.get("State", "Z")[0] not in "ZX" for thread in threads):
                 found[int(after_name[2])] = int(pid)
     return found

@@ -28,10 +28,11 @@ def test_init_neither_overwrites_nor_learns_from_a_sick_machine(two_gpus):
     assert (init(two_gpus).code, (two_gpus.work / "preflight.toml").read_text()) == (2, "# mine")
 
 
+PRESS_TAB = 'COMP_WORDS=({1}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _preflight; echo "${{COMPREPLY[@]}}"'
+IF_REGISTERED = '[ -n "$_comps[preflight]" ] || exit; emulate ksh'
 ASK = {
-    "bash": 'eval "$({0} completion bash)"; COMP_WORDS=({1}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _preflight; echo "${{COMPREPLY[@]}}"',
-    "zsh": 'autoload compinit; compinit -uD; eval "$({0} completion zsh)"; [ -n "$_comps[preflight]" ] && emulate ksh &&'
-    ' COMP_WORDS=({1}) && COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)) && _preflight; echo "${{COMPREPLY[@]}}"',
+    "bash": 'eval "$({0} completion bash)"; ' + PRESS_TAB,
+    "zsh": 'autoload compinit; compinit -uD; eval "$({0} completion zsh)"; ' + f"{IF_REGISTERED}; {PRESS_TAB}",
     "fish": "{0} completion fish | source; complete --do-complete '{1}'",
 }
 

@@ -28,8 +28,10 @@ def api_server(tmp_path):
     (tmp_path / "tokens").write_text("secret,admin,1,system:masters\n")
     subprocess.run([tool("openssl"), "genrsa", "-out", tmp_path / "key", "2048"], check=True)
     commands = [
-        f"etcd --data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer}",
-        f"kube-apiserver --etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=192.0.2.1 --secure-port={api}"
+        f"etcd --data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd}"
+        f" --advertise-client-urls={etcd} --listen-peer-urls={peer}",
+        f"kube-apiserver --etcd-servers={etcd} --bind-address=127.0.0.1 --secure-port={api}"
+        " --advertise-address=127.0.0.1 --endpoint-reconciler-type=none"
         " --cert-dir=certs --token-auth-file=tokens --allow-privileged --service-cluster-ip-range=10.96.0.0/24"
         " --service-account-issuer=test --service-account-key-file=key --service-account-signing-key-file=key",
     ]

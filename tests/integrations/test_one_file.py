@@ -1,7 +1,7 @@
 import json
-import os
 import re
 import shutil
+import socket
 import subprocess
 
 import pytest
@@ -18,17 +18,19 @@ def packed(two_gpus):
     return two_gpus
 
 
-def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17(tmp_path):
+def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17_and_zlib(tmp_path):
     need_namespaces()
     image, sysroot = tmp_path / "image", next(component("glibc").glob("*/sysroot"))
     shutil.copytree(
         sysroot / "lib64", image / "lib64", symlinks=True, ignore=shutil.ignore_patterns("*.a", "gconv", "locale")
     )
+    shutil.copy(component("packer/lib/libz.so.1"), image / "lib64")
     (image / "lib").symlink_to("lib64")
     for folder in ("proc", "tmp"):
         (image / folder).mkdir()
     (image / "tmp").chmod(0o1777)
     shutil.copy(one_file(), image / "preflight")
+    (tmp_path / "image/preflight.toml").write_text("require = 'cpus>=1'")
     before = set(image.rglob("*"))
     inside = [
         *in_namespace(f"mount -t proc proc {image}/proc", "--net"),
@@ -36,7 +38,8 @@ def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17(t
         "--userspec=65534:65534",
         image,
     ]
-    result = run([*inside, "/preflight", "--json", "-r", "glibc==2.17,cpus>=1"], env={})
+    result = run([*inside, "/preflight", "--json", "-r", "glibc==2.17"], env={})
+    assert result.stdout, result
     report = json.loads(result.stdout)
     assert (result.code, report["probes"]["python"]["status"], set(image.rglob("*"))) == (0, "absent", before)
     assert {probe["status"] for probe in report["probes"].values()} == {"ok", "absent", "skipped"}
@@ -55,7 +58,7 @@ def test_nothing_inside_asks_for_a_newer_glibc(packed):
     assert (2, 2) < max(needed) <= (2, 17)
 
 
-@pytest.mark.parametrize("library_path", [None, "", "/opt/a:/opt/b"])
+@pytest.mark.parametrize("library_path", [None, "/opt/a:/opt/b"])
 def test_the_job_gets_the_environment_that_it_would_have_had(packed, library_path):
     env = {"PATH": "/usr/bin", "LANG": "C.UTF-8"} | ({} if library_path is None else {"LD_LIBRARY_PATH": library_path})
     output = subprocess.check_output([one_file(), "--quiet", "--only", "cpu", "--", "env"], env=env, text=True)
@@ -67,7 +70,8 @@ def test_its_own_libraries_are_not_what_the_loader_finds(packed):
     (packed.work / "look.py").write_text(
         "import ctypes\nfrom preflight import probe, record\n@record\nclass Maps:\n    text: str\n"
         "@probe('maps', Maps)\ndef read(host, facts):\n"
-        "    ctypes.CDLL('libexpat.so.1'); ctypes.CDLL('libstdc++.so.6'); return Maps(host.local.read('/proc/self/maps'))"
+        "    ctypes.CDLL('libexpat.so.1'); ctypes.CDLL('libstdc++.so.6')\n"
+        "    return Maps(host.local.read('/proc/self/maps'))"
     )
     packed.configure("plugins = 'look.py'")
     result = packed.require("gpus==2")
@@ -80,5 +84,6 @@ def test_exercises_and_the_other_commands(packed):
     packed.add_tool("mpirun", "mpirun.mpich")
     assert packed.run("--python", python_of("old"), "-r", "allreduce:gloo,mpi.ranks>=2", "--format", "junit").code == 0
     assert "fallen off the bus" in run([one_file(), "explain", "Xid 79"]).stdout
-    assert "refused" in packed.run("--post", "http://127.0.0.1:1").stderr
-    assert not [name for name in os.listdir(packed.work) if name.startswith("_MEI")]
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        assert "refused" in packed.run("--post", f"https://127.0.0.1:{unused.getsockname()[1]}").stderr

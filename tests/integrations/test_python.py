@@ -94,5 +94,5 @@ def test_a_misspelt_requirement_never_skips(two_gpus):
 
 
 def test_unused_it_imports_nothing(machine):
-    source = "import sys\ndef test_it(): assert ('pytest_preflight' in sys.modules, 'preflight' in sys.modules) == (True, False)"
+    source = "import sys\ndef test_it(): assert [m for m in sys.modules if 'preflight' in m] == ['pytest_preflight']"
     assert run_pytest(machine, source).code == 0

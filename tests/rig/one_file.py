@@ -20,5 +20,6 @@ def one_file():
             for stale in target.parent.iterdir():
                 stale.unlink()
             env = {**os.environ, "PACKER_PYTHON": str(python)}
-            subprocess.run([REPOSITORY / "packaging/build-one-file", target], env=env, check=True)
+            built = subprocess.run([REPOSITORY / "packaging/build-one-file", target], env=env, capture_output=True)
+            assert built.returncode == 0, built.stderr.decode()[-3000:]
     return target
