@@ -12,9 +12,9 @@ from rig.machine import Machine
 from rig.packages import add_package, add_torch, link_torch, nccl_library
 
 
-def staged(folder):
+def staged(folder, **options):
     """Eight H100s among 200 PCI devices, 150 modules, 2,000 log lines, lspci, and a CUDA torch among 200 packages."""
-    machine = Machine(folder).add_nvidia(8, nvlinks=18, fabric_state=3)
+    machine = Machine(folder).add_nvidia(8, nvlinks=18, fabric_state=3, **options)
     for number in range(191):
         machine.add_pci(f"0000:{0x40 + number // 32:02x}:{number % 32:02x}.0", 0x8086, 0x3250, 0x088000)
     for number in range(147):

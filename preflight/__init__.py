@@ -4,10 +4,24 @@ from .api import CALLER_VARIABLE, NotFit, check, require
 from .errors import PreflightError, Unknown, UsageError
 from .facts import Facts, Threshold
 from .host import Completed, Host
-from .plugin import Argument, Fault, Observation, Reading, detects, measure, probe, summary
+from .plugin import Argument, Fault, Observation, Portrait, Reading, detects, measure, portrait, probe, summary
 from .records import field, record
 from .report import Finding, Outcome, ProbeResult, Report, Severity
-from .values import COUNT, FLAG, NUMBER, RATE, SIZE, TEXT, UNLIMITED, VERSION, Kind, Value, plural, version_numbers
+from .values import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    RATE,
+    SIZE,
+    TEXT,
+    UNLIMITED,
+    VERSION,
+    Kind,
+    Value,
+    duration,
+    plural,
+    version_numbers,
+)
 
 __version__ = "0.1.0"
 
@@ -31,6 +45,7 @@ __all__ = [
     "NotFit",
     "Observation",
     "Outcome",
+    "Portrait",
     "PreflightError",
     "ProbeResult",
     "Reading",
@@ -42,9 +57,11 @@ __all__ = [
     "Value",
     "check",
     "detects",
+    "duration",
     "field",
     "measure",
     "plural",
+    "portrait",
     "probe",
     "record",
     "require",

@@ -27,6 +27,11 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     _fill_standard_descriptors()
     try:
+        if arguments[:1] == ["collector"]:  # it handles signals itself, and lives long enough to need collecting
+            from .collector.command import serve
+
+            gc.enable()
+            return serve(arguments[1:])
         with signals_raised():
             if arguments and arguments[0] in options.COMMANDS:
                 return _run_command(arguments[0], arguments[1:])
@@ -42,7 +47,9 @@ def main(arguments: list[str] | None = None) -> int:
             signal.signal(interrupt.number, signal.SIG_DFL)
             os.kill(os.getpid(), interrupt.number)
         return 128 + interrupt.number
-    except Exception as error:
+    except SystemExit:
+        raise
+    except BaseException as error:
         # Python's own status for this is 1, which would blame the machine.
         return _give_up(arguments, f"could not tell, after an internal error: {describe(error)}", "unknown")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from . import config, registry
+from . import config, fleet_client, registry
 from .baseline import write_config
 from .completion import SHELLS, script
 from .diff import changes
 from .explain import explain
 from .options import Parser, check_settings
-from .outputs.text import printable
+from .outputs.text import printable, table
 from .plugin import first_line
 from .publish import say
 
@@ -26,6 +26,8 @@ _DESCRIPTIONS = {
 
 
 def parser(name: str) -> Parser:
+    if name == "fleet":
+        return fleet_client.parser()
     result = Parser(f"preflight {name}", _DESCRIPTIONS[name])
     if name == "explain":
         result.add_argument("text", nargs="*", metavar="TEXT")
@@ -47,6 +49,8 @@ def parser(name: str) -> Parser:
 
 def run(name: str, arguments: list[str]) -> tuple[str, int]:
     options = parser(name).parse_args(arguments)
+    if name == "fleet":
+        return fleet_client.run(options)
     if name == "schema":
         from .saved import schema
 
@@ -70,7 +74,7 @@ def run(name: str, arguments: list[str]) -> tuple[str, int]:
     found = changes(load(options.old), load(options.new), known)
     if options.json:
         return json.dumps([change._asdict() for change in found], indent=2) + "\n", int(bool(found))
-    return _table((change.what, printable(str(change))) for change in found) or "nothing changed\n", int(bool(found))
+    return table((change.what, printable(str(change))) for change in found) or "nothing changed\n", int(bool(found))
 
 
 def _listing(known: registry.Registry) -> str:
@@ -81,10 +85,4 @@ def _listing(known: registry.Registry) -> str:
     names = [(item.usage, item.kind.name, first_line(item.read)) for _, item in sorted(known.measures.items())]
     thresholds = [(name, item.default, item.help) for name, item in sorted(known.thresholds.items())]
     sections: dict[str, Iterable[tuple[str, ...]]] = {"Probes": probes, "Requirements": names, "Thresholds": thresholds}
-    return "\n".join(f"{title}\n{_table(rows, '  ')}" for title, rows in sections.items())
-
-
-def _table(rows: Iterable[tuple[str, ...]], indent: str = "") -> str:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return "".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)
+    return "\n".join(f"{title}\n{table(rows, '  ')}" for title, rows in sections.items())

@@ -40,6 +40,7 @@ class Settings:
     post: str | None = None
     token_file: str | None = None
     ca_file: str | None = None
+    spool: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     plugins: list[str] = field(default_factory=list)
     thresholds: dict[str, str] = field(default_factory=dict)

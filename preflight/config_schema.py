@@ -61,6 +61,7 @@ class _Profile(_Model):
     post: str | None = None
     token_file: str | None = None
     ca_file: str | None = None
+    spool: str | None = None
     labels: _Table = {}
     plugins: _Strings = []
     thresholds: _Table = {}
@@ -112,6 +113,7 @@ def validate(table: dict[str, Any], path: str, text: str, profile: str | None) -
     settings.plugins = [beside(name) for name in config.plugins]
     settings.token_file = config.token_file and beside(config.token_file)
     settings.ca_file = config.ca_file and beside(config.ca_file)
+    settings.spool = config.spool and beside(config.spool)
     if config.python and "/" in config.python:
         settings.python = beside(config.python)
     return settings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from .errors import ProbeFailed, ProbeMissing, ProbeSkipped
@@ -59,10 +60,19 @@ class Facts:
         self._probe_names = probe_names
         self._thresholds = thresholds or {}
         self._typed: dict[str, Any] = {}
+        self._derived: dict[object, Any] = {}
 
     def record(self, name: str, result: ProbeResult, typed: object = None) -> None:
         self.results[name] = result
         self._typed[name] = typed
+        self._derived.clear()
+
+    def once(self, derive: Callable[[Facts], T]) -> T:
+        """What a pure function makes of these facts, worked out only the first time."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        derived: T = self._derived[derive]
+        return derived
 
     def __getitem__(self, kind: type[T]) -> T:
         name = self._probe_names[kind]

@@ -94,7 +94,7 @@ def _judge_requirement(requirement: Requirement, registry: Registry, facts: Fact
         measure = registry.measures[requirement.name]
         with guard():
             uses.update(measure.uses(facts, requirement.argument) if callable(measure.uses) else measure.uses)
-            outcome, reading = evaluate(requirement, measure, facts)
+            outcome, reading = evaluate(requirement, measure.kind, measure.read(facts, requirement.argument))
         return _Judged(outcome, set() if TOO_MUCH in reading.blame else names.union(reading.blame), uses)
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, Unknown) else f"it could not be measured: {describe(error)}"

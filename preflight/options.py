@@ -21,9 +21,11 @@ other commands:
   preflight init             write a preflight.toml from this machine
   preflight completion SHELL a completion script for bash, zsh or fish
   preflight schema           the report's JSON Schema
+  preflight collector        the server that a fleet posts to
+  preflight fleet URL        what that server knows
 
 exit status: 0 fit, 1 not fit, 2 wrong usage, 3 could not tell"""
-COMMANDS = ("list", "explain", "diff", "init", "completion", "schema")
+COMMANDS = ("list", "explain", "diff", "init", "completion", "schema", "collector", "fleet")
 
 
 class Parser(argparse.ArgumentParser):
@@ -96,6 +98,7 @@ def gate_parser() -> Parser:
     add("--post", metavar="URL", help="send the report; a failed post only warns")
     add("--token-file", metavar="FILE", help="the bearer token for --post (default: $PREFLIGHT_TOKEN)")
     add("--ca-file", metavar="FILE", help="the certificate authorities to trust for --post")
+    add("--spool", metavar="DIR", help="where unsent reports wait (default: ~/.local/state/preflight/spool)")
     add("--config", metavar="FILE", help="default: preflight.toml, else pyproject.toml; /etc/preflight.toml for --node")
     add("--profile", metavar="NAME", help="lay the config's [profiles.NAME] over its other settings")
     add("--version", action="version", version=f"preflight {__version__}")

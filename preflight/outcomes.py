@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .facts import Facts
-from .plugin import Measure, Reading
+from .plugin import Reading
 from .report import Outcome
 from .requirements import Requirement
 from .values import UNLIMITED, Kind, Value
@@ -14,9 +13,7 @@ from .values import UNLIMITED, Kind, Value
 TOO_MUCH = ""
 
 
-def evaluate(requirement: Requirement, measure: Measure, facts: Facts) -> tuple[Outcome, Reading]:
-    reading = measure.read(facts, requirement.argument)
-    kind = measure.kind
+def evaluate(requirement: Requirement, kind: Kind, reading: Reading) -> tuple[Outcome, Reading]:
     if isinstance(reading.value, Mapping):
         values = dict(reading.value)
     else:

@@ -186,6 +186,29 @@ def summary(label: str, order: int = 90) -> Callable[[Callable[[Facts], str]], S
     return lambda describe: Summary(label, order, describe)
 
 
+class Portrait(NamedTuple):
+    """What the collector shows of a machine, and compares among machines."""
+
+    #: Machines of one kind are peers. It should survive a broken driver; `model` is the name for people.
+    kind: str = ""
+    model: str = ""
+    #: What peers should have in common.
+    traits: Mapping[str, str | None] = {}
+    #: A row of named cells for each device.
+    devices: Sequence[Mapping[str, str]] = ()
+    #: Figures to chart over time.
+    gauges: Mapping[str, float | None] = {}
+
+
+class Portrayer(NamedTuple):
+    portray: Callable[[Facts], Portrait | None]
+
+
+def portrait(portray: Callable[[Facts], Portrait | None]) -> Portrayer:
+    """Declare a pure function that gives a subject's part of the portrait, or None."""
+    return Portrayer(portray)
+
+
 def first_line(function: object) -> str:
     """How a probe or a measure describes itself."""
     return (function.__doc__ or "").strip().partition("\n")[0]

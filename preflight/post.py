@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import os
 import time
+import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-from . import __version__
+from . import __version__, spool
 from .config import Settings, read_text
 from .errors import PreflightError, UsageError
 from .runner import run_one
+from .values import plural
+
+if TYPE_CHECKING:
+    import httpx
 
 _ATTEMPTS = 4
 _MOST_SECONDS = 20.0
 _FIRST_PAUSE = 0.25
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+#: Keeping such a report would block every later one.
+_REPORT_AT_FAULT = {413, 422}
+_SPOOL_SECONDS = 0.5
 
 
 class Destination(NamedTuple):
@@ -25,16 +34,17 @@ class Destination(NamedTuple):
     shown: str
     token: str
     ca_file: str | None
+    spool: str
 
 
-def destination(settings: Settings) -> Destination:
+def destination(settings: Settings, place: str = "--post") -> Destination:
     try:
         parts = urlsplit((settings.post or "").strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
     if not valid:
-        raise UsageError("--post: expected a URL such as https://collector.example:8443")
+        raise UsageError(f"{place}: expected a URL such as https://collector.example:8443")
     if settings.ca_file and not os.path.isfile(settings.ca_file):
         raise UsageError(f"--ca-file: there is no file {settings.ca_file}")
     token = (read_text(settings.token_file) if settings.token_file else os.environ.get("PREFLIGHT_TOKEN", "")).strip()
@@ -43,20 +53,28 @@ def destination(settings: Settings) -> Destination:
     if not (token.isascii() and token.isprintable()):
         raise UsageError(f"{settings.token_file or 'PREFLIGHT_TOKEN'}: a token is one line of ASCII text")
     url = parts._replace(path="/v1/reports") if parts.path in ("", "/") else parts
-    return Destination(url.geturl(), f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", token, settings.ca_file)
+    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return Destination(url.geturl(), shown, token, settings.ca_file, spool.folder_for(shown + url.path, settings.spool))
 
 
-def send(body: bytes, to: Destination, deadline: float) -> str:
-    """Why the report was not delivered, or nothing if it was."""
+def send(body: bytes, to: Destination, deadline: float) -> list[str]:
+    """Posts what waits in the spool and then this report, which joins the spool if that fails. Gives warnings."""
     deadline = min(deadline, time.monotonic() + _MOST_SECONDS)
-    task = run_one("post", lambda: _attempts(body, to, deadline), deadline)
+    # The spool may be on a mount that has hung, which must not keep this report from going out.
+    backlog = list(run_one("spool", partial(spool.waiting, to.spool), time.monotonic() + _SPOOL_SECONDS).values)
+    task = run_one("post", partial(_deliver, backlog, body, to, deadline), deadline)
+    warnings = [text for final, text in task.values if final]
     if task.status == "ok":
-        return ""
-    return task.values[-1] if task.values and task.status == "timeout" else task.error.removeprefix("failed: ")
+        return warnings
+    attempts = [text for final, text in task.values if not final]
+    why = attempts[-1] if attempts and task.status == "timeout" else task.error.removeprefix("failed: ")
+    kept = run_one("spool", partial(spool.keep, to.spool, body), time.monotonic() + _SPOOL_SECONDS)
+    fate = f"it waits in {to.spool}" if kept.values else f"it is lost, as the spool {kept.error}"
+    dropped = f"; the spool is full, and dropped {plural(kept.values[0], 'old report')}" if any(kept.values) else ""
+    return [*warnings, f"the report was not posted to {to.shown}: {why}; {fate}{dropped}"]
 
 
-def _attempts(body: bytes, to: Destination, deadline: float) -> Iterator[str]:
-    import random
+def client_for(to: Destination) -> httpx.Client:
     import ssl
 
     import httpx
@@ -64,23 +82,48 @@ def _attempts(body: bytes, to: Destination, deadline: float) -> Iterator[str]:
     headers = {"Content-Type": "application/json", "User-Agent": f"preflight/{__version__}"}
     if to.token:
         headers["Authorization"] = f"Bearer {to.token}"
-    with httpx.Client(verify=ssl.create_default_context(cafile=to.ca_file), headers=headers) as client:
-        for attempt in range(_ATTEMPTS):
-            pause = _FIRST_PAUSE * 2**attempt * random.uniform(1, 1.5)  # a fleet's crons all fire at once
-            patience = max((deadline - time.monotonic()) / 2, 1)
+    return httpx.Client(verify=ssl.create_default_context(cafile=to.ca_file), headers=headers)
+
+
+def _deliver(backlog: list[str], body: bytes, to: Destination, deadline: float) -> Iterator[tuple[bool, str]]:
+    """Gives what goes wrong on the way, and whether that is the end of a report."""
+    with client_for(to) as client:
+        for path in backlog:
             try:
-                # Streamed, so that an endless answer is never read.
-                with client.stream("POST", to.url, content=body, timeout=patience) as response:
-                    if response.is_success:
-                        return
-                    problem = f"it answered {response.status_code} {response.reason_phrase}"
-                    retry = response.status_code in _WORTH_RETRYING
-                    if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                        pause = max(pause, int(asked))
-            except httpx.TransportError as error:
-                problem = str(error) or type(error).__name__
-                retry = "CERTIFICATE_VERIFY_FAILED" not in problem
-            yield problem
-            if not retry or attempt == _ATTEMPTS - 1 or time.monotonic() + pause > deadline:
-                raise PreflightError(problem)
-            time.sleep(pause)
+                yield from _attempts(client, spool.read(path), to, deadline)
+            except FileNotFoundError:
+                continue
+            except (OSError, EOFError, zlib.error) as error:
+                yield True, f"{path} cannot be read, and was set aside: {error}"
+                os.replace(path, f"{path}.damaged")
+            spool.remove(path)
+        yield from _attempts(client, body, to, deadline)
+
+
+def _attempts(client: httpx.Client, body: bytes, to: Destination, deadline: float) -> Iterator[tuple[bool, str]]:
+    import random
+
+    import httpx
+
+    for attempt in range(_ATTEMPTS):
+        pause = _FIRST_PAUSE * 2**attempt * random.uniform(1, 1.5)  # a fleet's crons all fire at once
+        patience = max((deadline - time.monotonic()) / 2, 1)
+        try:
+            # Streamed, so that an endless answer is never read.
+            with client.stream("POST", to.url, content=body, timeout=patience) as response:
+                if response.is_success:
+                    return
+                problem = f"it answered {response.status_code} {response.reason_phrase}"
+                if response.status_code in _REPORT_AT_FAULT:
+                    yield True, f"a report was not posted to {to.shown}, and never can be: {problem}"
+                    return
+                retry = response.status_code in _WORTH_RETRYING
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    pause = max(pause, int(asked))
+        except httpx.TransportError as error:
+            problem = str(error) or type(error).__name__
+            retry = "CERTIFICATE_VERIFY_FAILED" not in problem
+        yield False, problem
+        if not retry or attempt == _ATTEMPTS - 1 or time.monotonic() + pause > deadline:
+            raise PreflightError(problem)
+        time.sleep(pause)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 import stat
 import time
@@ -69,8 +70,8 @@ class Publisher:
         if self._destination:
             from .post import send
 
-            if problem := send(render("json", report).encode(), self._destination, deadline):
-                say(f"warning: the report was not posted to {self._destination.shown}: {problem}")
+            for warning in send(json.dumps(report, default=vars).encode(), self._destination, deadline):
+                say(f"warning: {warning}")
         return all(written)
 
     def _print(self, report: Report) -> bool:

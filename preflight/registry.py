@@ -15,7 +15,7 @@ from typing import TypeVar
 from .errors import UsageError, describe
 from .facts import Threshold
 from .host import Host
-from .plugin import Check, Fault, Measure, Probe, Summary
+from .plugin import Check, Fault, Measure, Portrayer, Probe, Summary
 from .runner import Interrupted, run_one
 
 ENTRY_POINT_GROUP = "preflight.plugins"
@@ -34,6 +34,7 @@ class Registry:
         self.thresholds: dict[str, Threshold] = {}
         self.checks: list[Check] = []
         self.summaries: list[Summary] = []
+        self.portrayers: list[Portrayer] = []
         #: Plug-ins that could not be loaded, and why.
         self.broken: dict[str, str] = {}
 
@@ -63,6 +64,7 @@ class Registry:
         self.probes, self.measures, self.faults, self.thresholds = probes, measures, faults, thresholds
         self.checks += [check for check in of(Check) if check not in self.checks]
         self.summaries += [summary for summary in of(Summary) if summary not in self.summaries]
+        self.portrayers += [portrayer for portrayer in of(Portrayer) if portrayer not in self.portrayers]
 
 
 def _merged(known: dict[str, Piece], offered: list[tuple[str, Piece]]) -> dict[str, Piece]:

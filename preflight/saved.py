@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +12,7 @@ from .config import read_text
 from .errors import UsageError
 from .facts import Facts
 from .registry import Registry
-from .report import SCHEMA_VERSION, Report
+from .report import SCHEMA_VERSION, ProbeResult, Report
 
 
 def schema() -> dict[str, Any]:
@@ -42,8 +42,18 @@ def parse(text: str, path: str) -> Report:
 def restore(report: Report, registry: Registry, facts: Facts) -> None:
     """Give the facts their types again. Facts that do not fit theirs stay in the report, and count as missing."""
     for name, result in report.probes.items():
-        typed: object = None
-        if name in registry.probes and result.facts is not None:
-            with suppress(ValidationError):
-                typed = TypeAdapter(registry.probes[name].facts).validate_python(result.facts)
-        facts.record(name, result, typed)
+        facts.record(
+            name, result, typed_facts(registry.probes[name].facts, result) if name in registry.probes else None
+        )
+
+
+def typed_facts(kind: type, result: ProbeResult) -> object:
+    try:
+        return None if result.facts is None else adapter(kind).validate_python(result.facts)
+    except ValidationError:
+        return None
+
+
+@cache
+def adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -27,6 +27,12 @@ def plural(count: float, noun: str) -> str:
     return f"{count:g} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
+def duration(seconds: float) -> str:
+    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next((step for step in units if seconds >= 2 * step[0]), (1, "second"))
+    return plural(max(seconds, 0) // size, unit)
+
+
 def version_numbers(version: str) -> tuple[int, ...]:
     """The release numbers of a version, without epoch or tags: `2.6.0a0+ecf3bae` gives (2, 6, 0)."""
     match = re.match(r"v?(?:[0-9]+!)?([0-9]+(?:\.[0-9]+)*)", version)

@@ -64,7 +64,7 @@ NOT_SEEN = Fault(
 
 
 def vendor(facts: Facts) -> str:
-    return "AMD" if amd.is_counted(facts) else "NVIDIA"
+    return "AMD" if facts.once(amd.is_counted) else "NVIDIA"
 
 
 def is_present(facts: Facts) -> bool:
@@ -74,6 +74,10 @@ def is_present(facts: Facts) -> bool:
 
 
 def inventory(facts: Facts) -> Inventory:
+    return facts.once(_inventory)
+
+
+def _inventory(facts: Facts) -> Inventory:
     chosen = vendor(facts)
     own, other = (nvidia, amd) if chosen == "NVIDIA" else (amd, nvidia)
     found: Inventory = own.inventory(facts)

@@ -127,8 +127,12 @@ def _redirects_peer_traffic(host: Host, bridge: str) -> bool:
 
 
 def on_bus(facts: Facts, *kinds: str) -> list[PciDevice]:
+    return [device for device in facts.once(_notable) if device.kind in (kinds or _ACCELERATORS)]
+
+
+def _notable(facts: Facts) -> list[PciDevice]:
     pci = facts.partial(Pci)
-    return [device for device in pci.devices if device.kind in (kinds or _ACCELERATORS)] if pci else []
+    return [device for device in pci.devices if device.kind != "other"] if pci else []
 
 
 def _pci_id(typed: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..report import Finding, Outcome, Report
@@ -108,3 +108,9 @@ def verdict_line(report: Report) -> Line:
         "unknown": ("UNKNOWN", "could not tell"),
     }[report.verdict]
     return Line(f"{mark}  ", "", f"{words}: {', '.join(counts)} ({report.duration_ms / 1000:.2f} s)")
+
+
+def table(rows: Iterable[tuple[str, ...]], indent: str = "") -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import NUMBER, Facts, Fault, Kind, Observation, Threshold, detects, plural
+from preflight import NUMBER, Facts, Fault, Kind, Observation, Threshold, detects, duration
 
 from .. import amd
 from ..gaudi.reader import Gaudi
@@ -105,14 +105,6 @@ UNREADABLE = Fault(
 )
 
 
-def _ago(seconds: int | None) -> str:
-    if seconds is None:
-        return ""
-    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
-    size, unit = next((step for step in units if seconds >= 2 * step[0]), (1, "second"))
-    return f" {plural(seconds // size, unit)} ago"
-
-
 def _xid(facts: Facts, event: Event) -> tuple[Fault, Code]:
     code = XIDS.get(event.code or 0, UNLISTED_XID)
     category = "fatal" if event.said_fatal and event.code in range(144, 151) else code.category
@@ -144,7 +136,8 @@ def _locate(facts: Facts, address: str) -> tuple[str, bool]:
 
 def _observe(facts: Facts, event: Event) -> Observation:
     name, reachable = _locate(facts, event.device)
-    when = _ago(event.age_seconds) + (f", {event.count} times in all" if event.count > 1 else "")
+    when = "" if event.age_seconds is None else f" {duration(event.age_seconds)} ago"
+    when += f", {event.count} times in all" if event.count > 1 else ""
     if event.kind == "xid":
         fault, code = _xid(facts, event)
         seen = fault.seen(f"{name} logged Xid {event.code} ({code.meaning}){when}", fix=code.action)

@@ -91,4 +91,28 @@ def test_tls_needs_the_right_authority(machine, server):
     assert "CERTIFICATE_VERIFY_FAILED" in machine.run("--post", url).stderr
     assert not server.posts
     assert machine.run("--post", url, "--ca-file", "ca.pem").stderr == ""
-    assert len(server.posts) == 1
+    assert len(server.posts) == 2  # with the one that had waited
+
+
+def spooled(machine):
+    return sorted(machine.folder.glob("state/preflight/spool/*/*"))
+
+
+def test_a_report_that_is_refused_for_good_or_damaged_blocks_no_other(machine, server):
+    server.answers = [401, 401, 401, 422]
+    ids = [machine.run("--post", server.url).report["id"] for _ in range(3)]
+    spooled(machine)[1].write_bytes(b"not gzip")
+    server.posts.clear()
+    result = machine.run("--post", server.url)
+    assert [post[2]["id"] for post in server.posts] == [ids[0], ids[2], result.report["id"]]
+    assert ("never can be" in result.stderr, [path.suffix for path in spooled(machine)]) == (True, [".damaged"])
+
+
+def test_the_spool_is_bounded(machine, server):
+    server.answers = [401, 401]
+    machine.run("--post", server.url)
+    (first,) = spooled(machine)
+    for number in range(2000):
+        first.with_name(f"{number:020}.json.gz").symlink_to(first)
+    assert "dropped 2 old reports" in machine.run("--post", server.url).stderr
+    assert (len(spooled(machine)), spooled(machine)[0].name) == (2000, f"{2:020}.json.gz")

@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import time
 
@@ -8,7 +7,7 @@ import pytest
 import yaml
 from rig.command import eventually, run
 from rig.components import INTEGRATIONS, tool
-from rig.servers import answers
+from rig.servers import answers, free_port
 
 
 @pytest.mark.slow
@@ -16,8 +15,7 @@ def test_promtool_and_node_exporter_accept_the_textfile(troubled):
     troubled.run("--output", "prometheus=preflight.prom")
     checked = run([tool("promtool"), "check", "metrics"], input=(troubled.work / "preflight.prom").read_text())
     assert (checked.code, checked.stderr) == (0, "")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     options = [
         "--collector.disable-defaults",
         "--collector.textfile",

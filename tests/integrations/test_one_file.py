@@ -1,7 +1,9 @@
 import json
+import os
 import re
 import shutil
 import socket
+import stat
 import subprocess
 
 import pytest
@@ -26,8 +28,9 @@ def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17_a
     )
     shutil.copy(component("packer/lib/libz.so.1"), image / "lib64")
     (image / "lib").symlink_to("lib64")
-    for folder in ("proc", "tmp"):
+    for folder in ("proc", "tmp", "dev"):
         (image / folder).mkdir()
+    os.mknod(image / "dev/urandom", stat.S_IFCHR | 0o644, os.makedev(1, 9))
     (image / "tmp").chmod(0o1777)
     shutil.copy(one_file(), image / "preflight")
     (tmp_path / "image/preflight.toml").write_text("require = 'cpus>=1'")

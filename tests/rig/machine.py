@@ -56,6 +56,7 @@ class Machine:
         (self.root / "dev/shm").mkdir()
         self.env = {"PATH": str(self.bin), "LD_LIBRARY_PATH": str(self.lib), "STAGED_NVIDIA": str(folder / "nvidia")}
         self.env["CUDA_HOME"] = str(folder)  # or the real machine's nvcc would be found
+        self.env["XDG_STATE_HOME"] = str(folder / "state")
         self.program = PREFLIGHT
         self.nvidia = {}
         self.gpus = []

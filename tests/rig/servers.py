@@ -1,6 +1,18 @@
-"""Helpers for real servers on loopback."""
+"""Real servers on loopback."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
 
 import httpx
+
+from .command import PREFLIGHT, eventually
+from .components import tool
 
 
 def answers(url, **options):
@@ -8,3 +20,74 @@ def answers(url, **options):
         return httpx.get(url, trust_env=False, **options).is_success
     except httpx.TransportError:
         return False
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Collector:
+    """The installed `preflight collector`, on loopback."""
+
+    def __init__(self, folder, *arguments, prefix=(), port=0, **env):
+        command = [*prefix, PREFLIGHT, "collector", "--listen", f"127.0.0.1:{port}", *map(str, arguments)]
+        self.log = Path(tempfile.mkstemp(".log", dir=folder)[1])
+        with open(self.log, "w") as log:
+            self.process = subprocess.Popen(command, cwd=folder, stderr=log, env=env)
+        eventually(lambda: "://" in self.log.read_text() or self.process.poll() is not None)
+        self.url = re.search(r"is at (\S+)|$", self.log.read_text())[1]
+        assert self.url, self.log.read_text()
+        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+
+    def post(self, report, **options):
+        return self.client.post("/v1/reports", content=json.dumps(report), **options)
+
+    def add(self, *reports):
+        assert [self.post(report).status_code for report in reports] == [201] * len(reports)
+
+    def get(self, path, **parameters):
+        return self.client.get(path, params=parameters).raise_for_status().json()
+
+    def states(self):
+        return {node["name"]: node["state"] for node in self.get("/v1/nodes")["nodes"]}
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Postgres:
+    def __init__(self):
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+        self.programs = found[-1] if found else Path(tool("initdb")).parent
+        self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        self.folder, self.port = Path(tempfile.mkdtemp()), free_port()
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self.run("initdb", "--no-sync", "--auth=trust", "--username=test", "data")
+        self.start()
+
+    def run(self, program, *arguments):
+        subprocess.run(
+            [self.programs / program, *arguments],
+            cwd=self.folder,
+            user=self.user,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+
+    def start(self):
+        self.run("pg_ctl", "-D", "data", "-l", "log", "-o", f"-p {self.port} -h 127.0.0.1 -k {self.folder}", "start")
+
+    def crash(self):
+        self.run("pg_ctl", "-D", "data", "--mode=immediate", "stop")
+
+    def new_database(self):
+        name = f"test{os.urandom(4).hex()}"
+        self.run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "test", name)
+        return f"postgresql://test@127.0.0.1:{self.port}/{name}"
+
+    def remove(self):
+        self.crash()
+        shutil.rmtree(self.folder)

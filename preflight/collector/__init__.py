@@ -1,0 +1,1 @@
+"""The server that a fleet posts to. It needs the extra `collector`, and the gate never imports it."""

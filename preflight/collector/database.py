@@ -1,0 +1,118 @@
+"""The tables, and an engine on which a commit is durable."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy.dialects import postgresql, sqlite
+
+from ..errors import UsageError
+
+metadata = sa.MetaData()
+
+
+def _column(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+# Times are seconds since 1970. Columns that hold several values hold JSON.
+reports = sa.Table(
+    "reports",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    *map(_column, ("node", "mode", "verdict", "problem", "gauges")),
+    _column("created", sa.Double),
+    _column("received", sa.Double),
+    _column("at_change", sa.Boolean),  # it is the last before a change of state, or the first after
+    _column("body", sa.LargeBinary),
+    sa.Index("reports_by_node", "mode", "node", "created"),
+)
+# All but `since` and `state` is derived from the node's newest report.
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    *(_column(name, sa.Double) for name in ("since", "created", "received")),
+    *map(_column, ("state", "report_id", "problem", "kind", "model", "tags", "causes", "traits", "readings")),
+)
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    *map(_column, ("node", "old", "new", "problem", "report_id", "previous_id")),
+    _column("at", sa.Double),
+    sa.Column("notify_at", sa.Double),  # when the webhook is next due; null once it is done
+    sa.Index("changes_by_node", "node", "id"),
+    sa.Index("changes_to_notify", "notify_at"),
+)
+
+_MIGRATION_LOCK = 0x70726566
+
+
+class Database:
+    def __init__(self, address: str) -> None:
+        """`address` is a URL, or the path of an SQLite file. Brings the tables up to date."""
+        try:
+            url = sa.make_url(address) if "://" in address else sa.URL.create("sqlite", database=address)
+        except (sa.exc.ArgumentError, ValueError):
+            raise UsageError("--db: expected a file, or a URL such as postgresql://user@host/name") from None
+        self._is_sqlite = url.get_backend_name() == "sqlite"
+        if self._is_sqlite and url.database in (None, "", ":memory:"):
+            raise UsageError("--db: name a file; reports in memory would not be durable")
+        if self._is_sqlite:
+            self.engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+            sa.event.listen(self.engine, "connect", _make_durable)
+        elif url.get_backend_name() in ("postgresql", "postgres"):
+            limits = {"connect_timeout": 5, "tcp_user_timeout": 30000}
+            url = url.set(drivername="postgresql+psycopg")
+            self.engine = sa.create_engine(url, pool_pre_ping=True, connect_args=limits)
+        else:
+            raise UsageError("--db: the databases are SQLite and PostgreSQL")
+        # SQLite's own waiting for a writer is by sleeping and trying again.
+        self._turn: AbstractContextManager[object] = threading.Lock() if self._is_sqlite else nullcontext()
+        try:
+            self._migrate()
+        except sa.exc.DBAPIError as error:
+            raise UsageError(f"--db: {url}: {error.orig}") from None
+        except CommandError as error:
+            raise UsageError(f"--db: a newer preflight has upgraded this database ({error})") from None
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with self._turn, self.engine.begin() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def rows(self, query: sa.Executable) -> list[Any]:
+        with self.engine.connect() as connection:
+            return list(connection.execute(query))
+
+    def insert_if_new(self, table: sa.Table) -> Any:
+        """Its rowcount tells whether it made the row."""
+        insert = (sqlite if self._is_sqlite else postgresql).insert(table)
+        return insert.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+
+    def _migrate(self) -> None:
+        config = Config()
+        config.set_main_option(
+            "script_location", os.path.join(os.path.dirname(__file__), "migrations").replace("%", "%%")
+        )
+        with self.writing() as connection:
+            if not self._is_sqlite:  # replicas may start together
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+def _make_durable(connection: Any, _record: object) -> None:
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")

@@ -1,0 +1,173 @@
+"""Questions about the fleet. The API and the pages both ask them here."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+import sqlalchemy as sa
+
+from .. import __version__
+from ..outcomes import evaluate
+from ..outputs.text import printable
+from ..plugin import Reading
+from ..registry import Registry
+from ..requirements import Requirement, parse
+from . import digest
+from .database import Database, changes, nodes, reports
+from .stored import NodeFacts
+from .upkeep import SILENT
+
+State = Literal["fail", "unknown", "stale", "warn", "pass"]
+STATES = get_args(State)
+_MOST_NAMES = 20
+
+
+class Selection(NamedTuple):
+    state: str | None = None
+    name: str | None = None
+    label: str | None = None
+    finding: str | None = None
+
+
+class Fleet:
+    def __init__(self, database: Database, registry: Registry, stale_seconds: float) -> None:
+        self._database, self.registry, self._stale_seconds = database, registry, stale_seconds
+
+    def _select(self, selection: Selection, *columns: Any) -> sa.Select[Any]:
+        """With the name and the state. Staleness is worked out here, so that it never waits for upkeep."""
+        silent = nodes.c.received < time.time() - self._stale_seconds
+        state = sa.case((silent, "stale"), else_=nodes.c.state)
+        derived = {
+            "since": sa.case((silent, nodes.c.received + self._stale_seconds), else_=nodes.c.since),
+            "problem": sa.case((state == "stale", SILENT), else_=nodes.c.problem),
+        }
+        chosen = (derived.get(column, nodes.c[column]).label(column) for column in columns)
+        query = sa.select(nodes.c.name, state.label("state"), *chosen)
+        if selection.state:
+            query = query.where(state == selection.state)
+        if selection.name:
+            query = query.where(nodes.c.name.icontains(printable(selection.name), autoescape=True))
+        for kind in ("label", "finding"):
+            if value := getattr(selection, kind):
+                query = query.where(nodes.c.tags.contains(digest.tag(kind, value), autoescape=True))
+        return query
+
+    def _described(self, selection: Selection) -> sa.Select[Any]:
+        return self._select(selection, "since", "received", "problem", "model", "report_id")
+
+    def page(self, selection: Selection, after: str, limit: int) -> list[dict[str, Any]]:
+        query = self._described(selection).where(nodes.c.name > after).order_by(nodes.c.name).limit(limit)
+        return [row._asdict() for row in self._database.rows(query)]
+
+    def node(self, name: str) -> dict[str, Any] | None:
+        rows = self._database.rows(self._described(Selection()).where(nodes.c.name == name))
+        return rows[0]._asdict() if rows else None
+
+    def worst_first(self, selection: Selection) -> list[Any]:
+        rows = self._database.rows(self._select(selection, "since", "problem"))
+        return sorted(rows, key=lambda row: (STATES.index(row[1]), row[0]))
+
+    def counts(self, selection: Selection) -> dict[str, int]:
+        states = self._select(selection).subquery()
+        found = dict(self._database.rows(sa.select(states.c.state, sa.func.count()).group_by(states.c.state)))
+        return {state: found.get(state, 0) for state in STATES}
+
+    def causes(self, selection: Selection) -> list[dict[str, Any]]:
+        groups: dict[tuple[str, str], tuple[str, list[str]]] = {}
+        query = self._select(selection, "causes").where(nodes.c.causes != "[]").order_by(nodes.c.name)
+        for name, state, causes in self._database.rows(query):
+            for finding, severity, fix in json.loads(causes) if state != "stale" else ():
+                groups.setdefault((severity, finding), (fix, []))[1].append(name)
+        found: list[dict[str, Any]] = [
+            {"id": finding, "severity": severity, "count": len(names), "nodes": names[:_MOST_NAMES], "fix": fix}
+            for (severity, finding), (fix, names) in groups.items()
+        ]
+        return sorted(found, key=lambda cause: (cause["severity"], -cause["count"], cause["id"]))
+
+    def odd_ones(self, selection: Selection) -> list[dict[str, Any]]:
+        """A value is odd if most peers share another, and at most a third have it."""
+        alike: dict[tuple[str, str], list[str]] = {}
+        models: dict[str, Counter[str]] = {}
+        for name, state, kind, model, traits in self._database.rows(
+            self._select(Selection(label=selection.label), "kind", "model", "traits")
+        ):
+            if state != "stale":
+                alike.setdefault((kind, traits), []).append(name)
+                models.setdefault(kind, Counter())[model] += 1
+        holders: dict[tuple[str, str], dict[str, list[str]]] = {}
+        for (kind, traits), names in alike.items():
+            for trait, value in json.loads(traits).items():
+                holders.setdefault((kind, trait), {}).setdefault(value, []).extend(names)
+        narrowed = selection._replace(label=None) != Selection()
+        shown = {row.name for row in self._database.rows(self._select(selection))} if narrowed else None
+        found = []
+        for (kind, trait), values in sorted(holders.items()):
+            total, usual = sum(map(len, values.values())), max(values, key=lambda value: len(values[value]))
+            about = {
+                "model": models[kind].most_common(1)[0][0],
+                "trait": trait,
+                "usual": usual,
+                "usual_count": len(values[usual]),
+            }
+            for value, names in sorted(values.items()):
+                chosen = sorted(name for name in names if shown is None or name in shown)
+                if chosen and len(names) * 3 <= total < len(values[usual]) * 2:
+                    found.append({**about, "value": value, "nodes": chosen})
+        return found
+
+    def qualify(self, selection: Selection, texts: list[str]) -> dict[str, list[dict[str, Any]]]:
+        """Raises UsageError. A node that is faulty, unknown or stale never qualifies, as under --node."""
+        requirements = [item for text in texts for item in parse(text, self.registry.measures, "--require")]
+        answer: dict[str, list[dict[str, Any]]] = {"fit": [], "unfit": []}
+        # Names that were not read as the report came in need the report itself.
+        with_body = any(item.argument or self.registry.measures[item.name].job_only for item in requirements)
+        query = self._select(selection, "problem", "report_id", "readings").order_by(nodes.c.name)
+        if with_body:
+            query = query.add_columns(reports.c.body).join(reports, reports.c.id == nodes.c.report_id)
+        with self._database.engine.connect() as connection:
+            for row in connection.execution_options(yield_per=200).execute(query):
+                why = list(self._shortfalls(row, requirements, row.body if with_body else None))
+                why += [] if row.state in ("pass", "warn") else [f"the node is {row.state}: {row.problem}"]
+                answer["unfit" if why else "fit"].append({"name": row.name, "state": row.state, "why": why})
+        return answer
+
+    def _shortfalls(self, row: Any, requirements: list[Requirement], body: bytes | None) -> Iterator[str]:
+        readings = json.loads(row.readings) if not all(item.argument for item in requirements) else {}
+        facts = None
+        for requirement in requirements:
+            measure = self.registry.measures[requirement.name]
+            reading = readings.get(requirement.subject) if readings.get("") == __version__ else None
+            if reading is None:
+                facts = facts or NodeFacts.of_body(self.registry.probe_names, body or self.body(row.report_id) or b"")
+                reading = digest.read(measure, facts, requirement.argument)
+            try:
+                if isinstance(reading, str):
+                    raise ValueError(reading)
+                outcome, _ = evaluate(requirement, measure.kind, Reading(*reading))
+            except (ValueError, TypeError, OverflowError) as error:
+                yield printable(f"{requirement}: not known: {error}")
+            else:
+                if outcome.status != "met":
+                    yield printable(f"{requirement}: found {outcome.detail}")
+
+    def body(self, report_id: str) -> bytes | None:
+        rows = self._database.rows(sa.select(reports.c.body).where(reports.c.id == report_id))
+        return rows[0].body if rows else None
+
+    def reports(self, mode: str, node: str | None, before: float | None, limit: int) -> list[dict[str, Any]]:
+        """Newest first."""
+        columns = (reports.c[name] for name in ("id", "node", "verdict", "problem", "created", "received", "gauges"))
+        query = sa.select(*columns).where(reports.c.mode == mode).order_by(reports.c.created.desc()).limit(limit)
+        query = query.where(reports.c.node == node) if node else query
+        query = query.where(reports.c.created < before) if before else query
+        return [{**row._asdict(), "gauges": json.loads(row.gauges)} for row in self._database.rows(query)]
+
+    def changes(self, node: str, before: float | None, limit: int) -> list[dict[str, Any]]:
+        """Newest first."""
+        query = sa.select(*(column for column in changes.c if column.name != "notify_at")).where(changes.c.node == node)
+        query = query.where(changes.c.at < before) if before else query
+        return [row._asdict() for row in self._database.rows(query.order_by(changes.c.id.desc()).limit(limit))]

@@ -1,0 +1,112 @@
+"""From the bytes of a request to a report that may be stored, or a refusal that says why."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import HTTPException, Request
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
+
+from ..report import SCHEMA_VERSION, Report
+from ..saved import adapter
+
+MOST_BYTES = 4 * 2**20
+MOST_DEPTH = 32
+
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def _printable(name: str) -> str:
+    if not name.isprintable() or name.strip(". ") == "":
+        raise ValueError("it must be printable, and more than dots and spaces")
+    return name
+
+
+_Name = Annotated[str, Field(max_length=255), AfterValidator(_printable)]
+
+
+class _Host(BaseModel):
+    name: _Name
+
+
+class Envelope(BaseModel):
+    """What every version of the report must have."""
+
+    schema_version: int = Field(ge=1)
+    id: _Name
+    created: AwareDatetime
+    host: _Host
+    verdict: str
+    mode: str = "job"
+
+
+class Submission(NamedTuple):
+    envelope: Envelope
+    document: dict[str, Any]
+    #: None for a report of a newer schema that we cannot read, which is kept whole all the same.
+    report: Report | None
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"a report is at most {MOST_BYTES >> 20} MB, compressed or not", {"Connection": "close"})
+
+
+async def read_body(request: Request) -> bytes:
+    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+        raise _too_large()
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BYTES:
+            raise _too_large()
+    return bytes(body)
+
+
+def parse(body: bytes, encoding: str) -> Submission:
+    body = _decompressed(body, encoding.strip().lower())
+    if _is_too_deep(body):
+        raise HTTPException(422, f"a report is nested at most {MOST_DEPTH} deep")
+    try:
+        document = json.loads(body.decode("utf-8-sig"), parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(422, f"the body is not JSON: {error}") from None
+    envelope = None
+    try:
+        envelope = Envelope.model_validate(document)
+        return Submission(envelope, document, adapter(Report).validate_python(document))
+    except ValidationError as error:
+        if envelope and envelope.schema_version > SCHEMA_VERSION:
+            return Submission(envelope, document, None)
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "top level"
+        raise HTTPException(422, f"not a preflight report: {place}: {problem['msg']}") from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
+
+
+def _decompressed(body: bytes, encoding: str) -> bytes:
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "deflate"):
+        raise HTTPException(415, "the encodings are gzip and deflate")
+    try:
+        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MOST_BYTES + 1)
+    except zlib.error as error:
+        raise HTTPException(422, f"the body is not {encoding}: {error}") from None
+    if len(body) > MOST_BYTES:
+        raise _too_large()
+    return body
+
+
+def _is_too_deep(body: bytes) -> bool:
+    """Keeps only the brackets outside strings, and peels off one level at a time."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = b"".join(unescaped.translate(_AS_SQUARE, _NOT_STRUCTURE).split(b'"')[::2])
+    for _ in range(MOST_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return b"[]" in brackets or b"[" * MOST_DEPTH in brackets

@@ -1,0 +1,139 @@
+"""The web pages. They hold no script, load nothing, and escape all that came in a report."""
+
+import time
+from collections import Counter
+from typing import Any, NamedTuple, Optional
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from ..diff import Change, changes
+from ..errors import UsageError
+from ..outputs.text import printable
+from ..values import duration
+from . import digest
+from .fleet import STATES, Fleet, Selection
+from .stored import NodeFacts, report_of
+
+MARKS = {"fail": "✕", "unknown": "?", "stale": "…", "warn": "!", "pass": "✓", "info": "i"}
+_MOST_CELLS = 10_000
+_MOST_ROWS = 50
+_CHART = (320, 64)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("preflight.collector"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+_templates.globals["MARKS"] = MARKS
+_templates.filters.update(
+    age=lambda seconds: duration(time.time() - seconds),
+    utc=lambda seconds: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(max(seconds, 0))),
+    path=lambda name: quote(name, safe=""),
+)
+
+
+class Chart(NamedTuple):
+    title: str
+    points: str
+    latest: float
+    lowest: float
+    highest: float
+    start: float
+
+
+def _page(template: str, **values: Any) -> Response:
+    text = _templates.get_template(template).render(values)
+    return Response(text.encode(errors="backslashreplace"), headers=_HEADERS, media_type="text/html")
+
+
+def router(fleet: Fleet) -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+
+    @routes.get("/")
+    def fleet_page(request: Request) -> Response:
+        asked = {name: request.query_params.get(name, "").strip() for name in (*Selection._fields, "require")}
+        selection = Selection(*(asked[name] or None for name in Selection._fields))
+        nodes = fleet.worst_first(selection._replace(state=None))
+        counts = Counter(node[1] for node in nodes)
+        nodes = [node for node in nodes if selection.state in (None, node[1])]
+        qualified, complaint = None, ""
+        try:
+            qualified = fleet.qualify(selection, [asked["require"]]) if asked["require"] else None
+        except UsageError as error:
+            complaint = str(error).removeprefix("--require: ")
+
+        def link(**changed: str) -> str:
+            return "?" + urlencode({name: value for name, value in {**asked, **changed}.items() if value})
+
+        lists = {"causes": fleet.causes(selection), "odd": fleet.odd_ones(selection), "qualified": qualified}
+        shown = {
+            "nodes": nodes[:_MOST_CELLS],
+            "total": len(nodes),
+            "counts": {state: counts[state] for state in STATES},
+        }
+        unwell = [node for node in nodes[:_MOST_ROWS] if node[1] != "pass"]
+        return _page("fleet.html", asked=asked, link=link, complaint=complaint, unwell=unwell, **lists, **shown)
+
+    @routes.get("/jobs")
+    def jobs_page() -> Response:
+        return _page("jobs.html", jobs=fleet.reports("job", None, None, 200))
+
+    @routes.get("/nodes/{name:path}")
+    def node_page(name: str) -> Response:
+        if not (name.isprintable() and (node := fleet.node(name))):
+            raise HTTPException(404, f"there is no node named {printable(name)}")
+        report, timeline = _report(fleet, node["report_id"]), fleet.changes(name, None, _MOST_ROWS)
+        facts = NodeFacts.of_report(fleet.registry.probe_names, report) if report else None
+        devices = digest.portray(fleet.registry, facts).devices if facts else []
+        history = fleet.reports("node", name, None, 500)[::-1]
+        turn, changed = _last_turn_for_the_worse(fleet, timeline)
+        values = {
+            "timeline": timeline,
+            "history": history,
+            "charts": _charts(history),
+            "turn": turn,
+            "changed": changed,
+        }
+        columns = list(dict.fromkeys(title for row in devices for title in row))
+        return _page("node.html", root="../", node=node, report=report, devices=devices, columns=columns, **values)
+
+    return routes
+
+
+def _report(fleet: Fleet, report_id: str) -> Any:
+    body = fleet.body(report_id)
+    return report_of(body) if body else None
+
+
+def _last_turn_for_the_worse(fleet: Fleet, timeline: list[dict[str, Any]]) -> tuple[Any, Optional[list[Change]]]:
+    """That change, and what differs across it; None for the latter once retention has taken the reports."""
+    for change in timeline:
+        if change["old"] and change["new"] not in ("pass", "stale"):
+            old, new = (_report(fleet, change[name]) for name in ("previous_id", "report_id"))
+            if not (old and new):
+                return change, None
+            if STATES.index(new.verdict) < STATES.index(old.verdict):
+                return change, changes(old, new, fleet.registry)[:_MOST_ROWS]
+    return None, None
+
+
+def _charts(history: list[dict[str, Any]]) -> list[Chart]:
+    series: dict[str, list[tuple[float, float]]] = {}
+    for report in history:
+        for title, value in report["gauges"].items():
+            series.setdefault(title, []).append((report["created"], value))
+    charts = []
+    for title, samples in series.items():
+        times, values = zip(*samples)
+        span, low, high = (times[-1] - times[0]) or 1, min(values), max(values)
+        points = [
+            ((at - times[0]) / span, (high - value) / (high - low) if high > low else 0.5) for at, value in samples
+        ]
+        points = [(0, points[0][1]), *points, (1, points[-1][1])]
+        drawn = " ".join(f"{x * _CHART[0]:.1f},{y * _CHART[1]:.1f}" for x, y in points)
+        charts.append(Chart(title, drawn, values[-1], low, high, times[0]))
+    return charts

@@ -1,0 +1,71 @@
+"""Takes reports in, and keeps each node's state."""
+
+from __future__ import annotations
+
+import time
+
+import sqlalchemy as sa
+
+from ..registry import Registry
+from ..report import EXIT_CODES
+from . import digest
+from .database import Database, changes, nodes, reports
+from .intake import Submission
+from .stored import compact, pack
+
+_NODE = (
+    sa.select(nodes.c.state, nodes.c.created, nodes.c.report_id)
+    .where(nodes.c.name == sa.bindparam("node"))
+    .with_for_update()
+)
+_UPDATE_NODE = sa.update(nodes).where(nodes.c.name == sa.bindparam("node"))
+
+
+class Store:
+    def __init__(self, database: Database, registry: Registry, notifying: bool) -> None:
+        self._database, self._registry, self._notifying = database, registry, notifying
+        self._new_report, self._new_node = database.insert_if_new(reports), database.insert_if_new(nodes)
+
+    def add(self, submission: Submission) -> bool:
+        """Durable once it returns. False if a report with this id was there already."""
+        envelope, now = submission.envelope, time.time()
+        is_node, name = envelope.mode == "node", envelope.host.name
+        verdict = envelope.verdict if envelope.verdict in EXIT_CODES else "unknown"
+        columns, gauges = digest.node_columns(self._registry, submission.report if is_node else None)
+        # A clock that runs ahead must not let one report outrank all later ones.
+        times = {"created": min(envelope.created.timestamp(), now), "received": now}
+        shared = {**times, "problem": digest.worst_problem(submission.report)}
+        row = {**shared, "id": envelope.id, "node": name, "mode": "node" if is_node else "job", "verdict": verdict}
+        row |= {"gauges": compact(gauges), "at_change": False, "body": pack(submission.document)}
+        with self._database.writing() as connection:
+            if not connection.execute(self._new_report, row).rowcount:
+                return False
+            if is_node:
+                self._advance(connection, name, {**columns, **shared, "state": verdict, "report_id": envelope.id})
+        return True
+
+    def _advance(self, connection: sa.Connection, name: str, new: dict[str, object]) -> None:
+        old = connection.execute(_NODE, {"node": name}).first()
+        if old is None and connection.execute(self._new_node, {**new, "name": name, "since": new["created"]}).rowcount:
+            self.record_change(connection, name, "", "", new)
+            return
+        old = old or connection.execute(_NODE, {"node": name}).one()  # another replica was first
+        if old.created > new["created"]:
+            return
+        changed = old.state != new["state"]
+        connection.execute(_UPDATE_NODE, {**new, "node": name, **({"since": new["created"]} if changed else {})})
+        if changed:
+            self.record_change(connection, name, old.state, old.report_id, new)
+
+    def record_change(
+        self, connection: sa.Connection, name: str, old: str, previous_id: str, new: dict[str, object]
+    ) -> None:
+        # A healthy node's first report is no news.
+        news = self._notifying and (old or new["state"] != "pass")
+        row = {"node": name, "old": old, "new": new["state"], "at": new["created"], "notify_at": 0 if news else None}
+        row |= {"problem": new["problem"], "report_id": new["report_id"], "previous_id": previous_id}
+        connection.execute(changes.insert(), row)
+        if old or new["state"] != "pass":
+            connection.execute(
+                reports.update().where(reports.c.id.in_([previous_id, new["report_id"]])), {"at_change": True}
+            )

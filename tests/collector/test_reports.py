@@ -1,0 +1,102 @@
+import gzip
+import json
+
+import pytest
+from rig.command import PREFLIGHT, run
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_real_post_with_no_set_up(start, two_gpus, tmp_path):
+    collector = start()
+    result = two_gpus.run("--node", "--post", collector.url, "--host-name", "gpu1")
+    assert (result.stderr, collector.states(), (tmp_path / "preflight.db").exists()) == ("", {"gpu1": "pass"}, True)
+    assert collector.get(f"/v1/reports/{result.report['id']}") == result.report
+    assert collector.get("/healthz") == {"status": "ok"}
+    assert {"/v1/reports", "/v1/nodes", "/metrics"} <= set(collector.get("/openapi.json")["paths"])
+    assert 'preflight_fleet_nodes{state="pass"} 1' in collector.client.get("/metrics").text
+
+
+def test_the_rules_of_a_nodes_state(start, database, report):
+    collector, bad = start("--db", database), report("fail", "gpu1", 60)
+    collector.add(report("pass", "gpu1", 120), bad)
+    again = collector.post(bad)
+    assert (again.status_code, again.json()["duplicate"]) == (200, True)
+    collector.add(report("pass", "gpu1", 90), report("pass", "gpu1", mode="job"), report("fail", "runner", mode="job"))
+    assert collector.states() == {"gpu1": "fail"}
+    history = collector.get("/v1/nodes/gpu1/history")
+    assert [(change["old"], change["new"]) for change in history["changes"]] == [("pass", "fail"), ("", "pass")]
+    assert [item["verdict"] for item in history["reports"]] == ["fail", "pass", "pass"]
+    assert [job["node"] for job in collector.get("/v1/jobs")] == ["runner", "gpu1"]
+    # A clock that is a year ahead must not pin the state.
+    collector.add(report("warn", "gpu1", -365 * 86400), report("pass", "gpu1", -1))
+    assert collector.get("/v1/nodes/gpu1")["state"] == "pass"
+
+
+def test_reports_of_newer_agents_and_odd_text_are_kept_whole(start, database, report):
+    collector = start("--db", database)
+    extended = report("fail", "a/b c", novelty={"x": [1, 2**70]}, labels={"odd": "\0\udc80\n"})
+    extended["findings"][0].update(summary="\0\udc80", colour="red")
+    future = report("pass", "gpu2", schema_version=2, probes=[1], verdict="degraded")
+    collector.add(extended, future)
+    assert [collector.get(f"/v1/reports/{item['id']}") for item in (extended, future)] == [extended, future]
+    assert collector.states() == {"a/b c": "fail", "gpu2": "unknown"}
+    for path in (
+        "/",
+        "/?require=module:ext4",
+        "/?name=%00&label=%00",
+        "/nodes/a%2Fb%20c",
+        "/nodes/gpu2",
+        "/v1/nodes/a%2Fb%20c/history",
+    ):
+        assert collector.client.get(path).status_code == 200
+    assert collector.client.get("/v1/reports/%00").status_code == 404
+
+
+def test_bad_bodies_get_a_clear_refusal(start, report):
+    collector, good = start(), json.dumps(report("pass", "gpu1")).encode()
+    deep = good[:-1] + b', "x": ' + b"[" * 200 + b"]" * 200 + b"}"
+    packed = {"Content-Encoding": "gzip"}
+    for body, headers, status, words in [
+        (b" " * 5_000_000, {}, 413, "at most 4 MB"),
+        (iter([b" " * 2**20] * 5), {}, 413, "at most 4 MB"),
+        (gzip.compress(b" " * 200_000_000, 1), packed, 413, "at most 4 MB"),
+        (b"[" * 3_000_000, {}, 422, "nested"),
+        (deep, {}, 422, "nested"),
+        (good[:-9], {}, 422, "not JSON"),
+        (good, packed, 422, "not gzip"),
+        (b"[]", {}, 422, "top level"),
+        (good.replace(b'"findings"', b'"other"'), {}, 422, "findings: Field required"),
+        (good.replace(b'"gpu1"', b'"a\\nb"'), {}, 422, "host.name"),
+        (good, {"Origin": "https://elsewhere.example"}, 403, "browsers"),
+    ]:
+        response = collector.client.post("/v1/reports", content=body, headers=headers)
+        assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
+    assert collector.states() == {}
+    assert collector.client.post("/v1/reports", content=gzip.compress(good), headers=packed).status_code == 201
+    collector.add(report("pass", "gpu2", labels={"brackets": '\\"' + "[" * 200}))
+
+
+def test_an_agents_token_posts_and_cannot_read(start, report, tmp_path):
+    (tmp_path / "read").write_bytes(b"\xef\xbb\xbfperson\r\nother\r\n")
+    collector = start("--read-token-file", "read", PREFLIGHT_POST_TOKENS="old,agent")
+    tokens = [{}, *({"Authorization": f"Bearer {token}"} for token in ("wrong", "agent", "person"))]
+    assert [collector.post(report("pass", "a"), headers=token).status_code for token in tokens] == [401, 401, 201, 403]
+    for path in ("/", "/nodes/a", "/jobs", "/metrics", "/v1/nodes", "/v1/fleet/odd"):
+        assert [collector.client.get(path, headers=token).status_code for token in tokens] == [401, 401, 403, 200]
+    assert collector.client.get("/", auth=("anyone", "person")).is_success
+    assert collector.client.get("/healthz").is_success
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "complaint"),
+    [
+        (["--listen", "0.0.0.0:0"], {}, "beyond loopback"),
+        ([], {"PREFLIGHT_POST_TOKENS": "a"}, "both post and read"),
+        (["--listen", "127.0.0.1:0", "--db", "no/such/folder.db"], {}, "unable to open"),
+        (["--stale-after", "20"], {}, "such as 90s"),
+    ],
+)
+def test_it_refuses_to_start_wrongly(tmp_path, arguments, env, complaint):
+    result = run([PREFLIGHT, "collector", *arguments], cwd=tmp_path, env=env)
+    assert (result.code, complaint in result.stderr) == (2, True)

@@ -1,0 +1,63 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from rig.command import eventually
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def webhook():
+    """It refuses its first call."""
+    calls = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(503 if len(calls) == 1 else 204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/hook", calls
+        server.shutdown()
+
+
+def test_two_replicas_tell_each_change_once_and_in_order(start, database, report, webhook):
+    url, calls = webhook
+    with ThreadPoolExecutor(8) as pool:
+        replicas = list(pool.map(lambda _: start("--db", database, "--webhook", url, "--stale-after", "4s"), range(2)))
+        for condition in ("pass", "fail"):
+            same = [report(condition, "<!here>") for _ in range(4)] * 2
+            statuses = pool.map(lambda at, same=same: replicas[at // 4].post(same[at]).status_code, range(8))
+            assert sorted(statuses) == [200] * 4 + [201] * 4
+    assert eventually(lambda: calls and calls[-1]["new"] == "stale")
+    assert replicas[0].states() == {"<!here>": "stale"}
+    replicas[1].add(report("pass", "<!here>"))
+    assert eventually(lambda: any(call["new"] == "pass" for call in calls))
+    assert [(call["old"], call["new"]) for call in calls[1:4]] == [
+        ("pass", "fail"),
+        ("fail", "stale"),
+        ("stale", "pass"),
+    ]
+    assert (calls[0] == calls[1], calls[1]["text"].startswith("&lt;!here&gt; is now fail: GPU 3")) == (True, True)
+
+
+def test_retention_keeps_each_change_and_the_reports_around_it(start, database, report):
+    collector = start("--db", database)
+    sent = [report(condition, "gpu1", 100 - at) for at, condition in enumerate(["pass"] * 5 + ["fail"] * 6)]
+    collector.add(*sent)
+    collector.kill()
+    collector = start("--db", database, "--keep-reports", "2")
+
+    def kept():
+        return [item["id"] for item in collector.get("/v1/nodes/gpu1/history")["reports"]]
+
+    assert eventually(lambda: kept() == [sent[at]["id"] for at in (10, 9, 5, 4)])
+    collector.kill()
+    collector = start("--db", database, "--keep-for", "1s", "--stale-after", "1s")
+    assert eventually(lambda: not collector.states() and not kept())
+    assert [change["new"] for change in collector.get("/v1/nodes/gpu1/history")["changes"]] == ["stale", "fail", "pass"]

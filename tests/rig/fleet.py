@@ -1,0 +1,32 @@
+"""Many nodes' reports, from a few real runs on staged machines."""
+
+import json
+import os
+import time
+from datetime import datetime, timezone
+
+from .machine import Machine
+
+CONDITIONS = {
+    "pass": {},
+    "warn": {"remap_pending": 1},
+    "fail": {"ecc": 2, "temperature": 71},
+    "lost": {"fail_handle": 15},
+    "narrow": {"width": 8},
+    "vbios": {"vbios": "96.00.74.00.01"},
+}
+
+
+def node_reports(folder, staged=lambda folder, **options: Machine(folder).add_nvidia(8, **options)):
+    """For each condition of GPU 3, and for an old driver, the report of a --node run."""
+    reports = {}
+    for name, state in {**CONDITIONS, "old driver": {}}.items():
+        machine = staged(folder / name.replace(" ", "-"), **({"driver": "550.144.03"} if name == "old driver" else {}))
+        machine.gpus[3].update(state)
+        reports[name] = json.dumps(machine.run("--node").report)
+    return reports
+
+
+def as_node(report_text, name, seconds_ago=0, **fields):
+    created = datetime.fromtimestamp(time.time() - seconds_ago, timezone.utc).isoformat()
+    return {**json.loads(report_text), "id": os.urandom(16).hex(), "created": created, "host": {"name": name}, **fields}
