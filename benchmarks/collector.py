@@ -45,6 +45,12 @@ def seconds_for(collector, path):
     return statistics.median(collector.client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(3))
 
 
+def peak_kibibytes(pid):
+    """Of all its processes, with what they share counted in each."""
+    own = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    return own + sum(map(peak_kibibytes, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
 def measure(folder, *arguments):
     texts = node_reports(folder, staged).values()
     templates = [json.dumps(as_node(text, "NAME", id="ID?")).encode() for text in texts]
@@ -54,7 +60,7 @@ def measure(folder, *arguments):
         for size in (1000, 3000, 10000):
             rate, done = post_all(collector, templates, range(done, size)), size
             times = ", ".join(f"{name} {seconds_for(collector, path):.2f} s" for name, path in QUESTIONS.items())
-            peak = int(Path(f"/proc/{collector.process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+            peak = peak_kibibytes(collector.process.pid)
             disk = sum(path.stat().st_size for path in folder.glob("preflight.db*"))
             print(f"{size} nodes: {rate:.0f} reports/s, {times}, peak {peak / 976.6:.0f} MB, file {disk / 1e6:.0f} MB")
     finally:

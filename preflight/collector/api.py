@@ -24,9 +24,6 @@ from .fleet import Fleet, Selection, State
 from .store import Store
 from .stored import unpack
 
-#: Each may hold a few copies of a 4 MB report, and more threads would only take turns at the interpreter.
-_MOST_AT_ONCE = 3
-
 
 def _storable(text: str) -> str:
     return text if text.isprintable() else printable(text)
@@ -100,7 +97,7 @@ async def _refusal(_request: Request, error: Exception) -> Response:
 
 
 def _add_posting(app: FastAPI, store: Store, access: Access) -> None:
-    turns = anyio.CapacityLimiter(_MOST_AT_ONCE)
+    turns = anyio.CapacityLimiter(1)  # more threads would only fight over the interpreter; --workers adds processes
     schema = adapter(Report).json_schema(
         ref_template="#/paths/~1v1~1reports/post/requestBody/content/application~1json/schema/$defs/{model}"
     )

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
+import gc
 import ipaddress
 import logging
 import os
 import re
+import signal
 import socket
 from contextlib import suppress
 
@@ -15,6 +18,7 @@ from ..errors import UsageError
 from ..options import Parser
 from ..publish import say
 
+_PR_SET_PDEATHSIG = 1
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -44,6 +48,7 @@ def _parser() -> Parser:
     add("--keep-reports", type=_count, default=100, metavar="N", help="for each node (default: %(default)s)")
     add("--keep-for", type=_seconds, default="30d", metavar="TIME", help="default: %(default)s")
     add("--webhook", metavar="URL", help="gets each change of a node's state (default: $PREFLIGHT_WEBHOOK)")
+    add("--workers", type=_count, default=2, metavar="N", help="processes, of about 110 MB (default: %(default)s)")
     add("--config", metavar="FILE", help="a config that names the plug-ins that the nodes use")
     return parser
 
@@ -70,6 +75,18 @@ def _listen(address: str, protected: bool) -> socket.socket:
         raise UsageError(f"--listen {address}: {error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _fork_workers(count: int) -> bool:
+    """True in the first process. The others end with it, however it ends."""
+    first = os.getpid()
+    for _ in range(count - 1):
+        if os.fork() == 0:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+            if os.getppid() != first:
+                os._exit(0)
+            return False
+    return True
 
 
 def serve(arguments: list[str]) -> int:
@@ -114,11 +131,14 @@ def serve(arguments: list[str]) -> int:
     except OSError as error:
         raise UsageError(f"--tls-cert: {error}") from None
     logging.basicConfig(format="preflight: %(message)s")
-    Upkeep(database, store, Policy(options.stale_after, options.keep_reports, options.keep_for, webhook)).start()
-    host, port = listener.getsockname()[:2]
-    say(
-        f"the collector is at {'https' if options.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-    )
+    gc.freeze()
+    gc.set_threshold(20_000)  # a report is thousands of objects, none in a cycle
+    database.engine.dispose()  # no connection may cross a fork
+    if _fork_workers(options.workers):
+        Upkeep(database, store, Policy(options.stale_after, options.keep_reports, options.keep_for, webhook)).start()
+        host, port = listener.getsockname()[:2]
+        host = f"[{host}]" if ":" in host else host
+        say(f"the collector is at {'https' if options.tls_cert else 'http'}://{host}:{port}")
     with suppress(KeyboardInterrupt):
         uvicorn.Server(settings).run([listener])
     return 0

@@ -55,11 +55,13 @@ def tag(kind: str, value: str) -> str:
     return f"|{kind} {compact(value)}|"
 
 
-def node_columns(registry: Registry, report: Report | None) -> tuple[dict[str, str], dict[str, float | None]]:
+def node_columns(
+    registry: Registry, report: Report | None, text: str
+) -> tuple[dict[str, str], dict[str, float | None]]:
     """The derived columns of a node's row, and the gauges of its report."""
     if report is None:
         return {"kind": "", "model": "", "tags": "", "causes": "[]", "traits": "{}", "readings": "{}"}, {}
-    facts = NodeFacts.of_report(registry.probe_names, report)
+    facts = NodeFacts(registry.probe_names, text)
     portrait = portray(registry, facts)
     alarms = {item.id: item for item in reversed(report.findings) if item.severity != "info"}
     causes = [[printable(cut(text, 300)) for text in (item.id, item.severity, item.fix)] for item in alarms.values()]

@@ -18,7 +18,7 @@ from ..registry import Registry
 from ..requirements import Requirement, parse
 from . import digest
 from .database import Database, changes, nodes, reports
-from .stored import NodeFacts
+from .stored import NodeFacts, unpack
 from .upkeep import SILENT
 
 State = Literal["fail", "unknown", "stale", "warn", "pass"]
@@ -142,7 +142,7 @@ class Fleet:
             measure = self.registry.measures[requirement.name]
             reading = readings.get(requirement.subject) if readings.get("") == __version__ else None
             if reading is None:
-                facts = facts or NodeFacts.of_body(self.registry.probe_names, body or self.body(row.report_id) or b"")
+                facts = facts or self.facts(body or self.body(row.report_id))
                 reading = digest.read(measure, facts, requirement.argument)
             try:
                 if isinstance(reading, str):
@@ -153,6 +153,9 @@ class Fleet:
             else:
                 if outcome.status != "met":
                     yield printable(f"{requirement}: found {outcome.detail}")
+
+    def facts(self, body: bytes | None) -> NodeFacts:
+        return NodeFacts(self.registry.probe_names, unpack(body) if body else "{}")
 
     def body(self, report_id: str) -> bytes | None:
         rows = self._database.rows(sa.select(reports.c.body).where(reports.c.id == report_id))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from fastapi import HTTPException, Request
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
@@ -45,7 +45,7 @@ class Envelope(BaseModel):
 
 class Submission(NamedTuple):
     envelope: Envelope
-    document: dict[str, Any]
+    text: str
     #: None for a report of a newer schema that we cannot read, which is kept whole all the same.
     report: Report | None
 
@@ -70,16 +70,17 @@ def parse(body: bytes, encoding: str) -> Submission:
     if _is_too_deep(body):
         raise HTTPException(422, f"a report is nested at most {MOST_DEPTH} deep")
     try:
-        document = json.loads(body.decode("utf-8-sig"), parse_constant=_refuse_constant)
+        text = body.decode("utf-8-sig")
+        document = json.loads(text, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise HTTPException(422, f"the body is not JSON: {error}") from None
     envelope = None
     try:
         envelope = Envelope.model_validate(document)
-        return Submission(envelope, document, adapter(Report).validate_python(document))
+        return Submission(envelope, text, adapter(Report).validate_python(document))
     except ValidationError as error:
         if envelope and envelope.schema_version > SCHEMA_VERSION:
-            return Submission(envelope, document, None)
+            return Submission(envelope, text, None)
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "top level"
         raise HTTPException(422, f"not a preflight report: {place}: {problem['msg']}") from None

@@ -14,7 +14,7 @@ from ..outputs.text import printable
 from ..values import duration
 from . import digest
 from .fleet import STATES, Fleet, Selection
-from .stored import NodeFacts, report_of
+from .stored import report_of
 
 MARKS = {"fail": "✕", "unknown": "?", "stale": "…", "warn": "!", "pass": "✓", "info": "i"}
 _MOST_CELLS = 10_000
@@ -87,8 +87,7 @@ def router(fleet: Fleet) -> APIRouter:
         if not (name.isprintable() and (node := fleet.node(name))):
             raise HTTPException(404, f"there is no node named {printable(name)}")
         report, timeline = _report(fleet, node["report_id"]), fleet.changes(name, None, _MOST_ROWS)
-        facts = NodeFacts.of_report(fleet.registry.probe_names, report) if report else None
-        devices = digest.portray(fleet.registry, facts).devices if facts else []
+        devices = digest.portray(fleet.registry, fleet.facts(fleet.body(node["report_id"]))).devices
         history = fleet.reports("node", name, None, 500)[::-1]
         turn, changed = _last_turn_for_the_worse(fleet, timeline)
         values = {

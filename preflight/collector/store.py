@@ -31,12 +31,12 @@ class Store:
         envelope, now = submission.envelope, time.time()
         is_node, name = envelope.mode == "node", envelope.host.name
         verdict = envelope.verdict if envelope.verdict in EXIT_CODES else "unknown"
-        columns, gauges = digest.node_columns(self._registry, submission.report if is_node else None)
+        columns, gauges = digest.node_columns(self._registry, submission.report if is_node else None, submission.text)
         # A clock that runs ahead must not let one report outrank all later ones.
         times = {"created": min(envelope.created.timestamp(), now), "received": now}
         shared = {**times, "problem": digest.worst_problem(submission.report)}
         row = {**shared, "id": envelope.id, "node": name, "mode": "node" if is_node else "job", "verdict": verdict}
-        row |= {"gauges": compact(gauges), "at_change": False, "body": pack(submission.document)}
+        row |= {"gauges": compact(gauges), "at_change": False, "body": pack(submission.text)}
         with self._database.writing() as connection:
             if not connection.execute(self._new_report, row).rowcount:
                 return False

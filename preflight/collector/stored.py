@@ -1,12 +1,12 @@
-"""How a report is stored: as compressed JSON with each probe on a line, so that one can be read without the rest."""
+"""How a report is stored: as it came, compressed. One probe can be read from it without parsing the rest."""
 
 from __future__ import annotations
 
 import json
+import re
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -16,20 +16,16 @@ from ..report import ProbeResult, Report
 from ..saved import adapter, typed_facts
 
 T = TypeVar("T")
+_MOST_CACHED = 2**18
 compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def pack(document: dict[str, Any]) -> bytes:
-    probes = document.get("probes")
-    if not isinstance(probes, dict):
-        return zlib.compress(compact(document).encode(), 1)
-    head = compact({key: value for key, value in document.items() if key != "probes"})
-    lines = "\n,".join(f"{compact(name)}:{compact(result)}" for name, result in probes.items())
-    return zlib.compress(f'{head[:-1]},"probes":{{\n {lines}\n}}}}'.encode(), 1)
+def pack(text: str) -> bytes:
+    return zlib.compress(text.encode(), 1)
 
 
-def unpack(body: bytes) -> bytes:
-    return zlib.decompress(body)
+def unpack(body: bytes) -> str:
+    return zlib.decompress(body).decode()
 
 
 def report_of(body: bytes) -> Report | None:
@@ -41,36 +37,36 @@ def report_of(body: bytes) -> Report | None:
 
 
 class NodeFacts(Facts):
-    """A node's facts, each probe's given their type only when something asks for them."""
+    """The facts in a report's text, each probe's parsed only when something asks for them."""
 
-    def __init__(self, names: dict[type, str], fetch: Callable[[type, str], tuple[ProbeResult, object] | None]) -> None:
+    def __init__(self, names: dict[type, str], text: str) -> None:
         super().__init__(names, node=True)
-        self._fetch = fetch
-        self._fetched: set[type] = set()
+        self._text = text
+        self._loaded: set[type] = set()
 
-    @classmethod
-    def of_report(cls, names: dict[type, str], report: Report) -> NodeFacts:
-        probes = report.probes
-        return cls(
-            names, lambda kind, name: (probes[name], typed_facts(kind, probes[name])) if name in probes else None
-        )
-
-    @classmethod
-    def of_body(cls, names: dict[type, str], body: bytes) -> NodeFacts:
-        lines = unpack(body).split(b"\n")[1:-1]
-
-        def fetch(kind: type, name: str) -> tuple[ProbeResult, object] | None:
-            key = f"{compact(name)}:".encode()
-            return next((_from_line(kind, line[len(key) + 1 :]) for line in lines if line.startswith(key, 1)), None)
-
-        return cls(names, fetch)
+    @cached_property
+    def _all_probes(self) -> Any:
+        return json.loads(self._text).get("probes")
 
     def _load(self, kind: type) -> None:
-        if kind not in self._fetched:
-            self._fetched.add(kind)
-            name = self._probe_names[kind]
-            if found := self._fetch(kind, name):
-                self.results[name], self._typed[name] = found
+        if kind in self._loaded:
+            return
+        self._loaded.add(kind)
+        name = self._probe_names[kind]
+        # Agents write a result's fields in this order. A report that has been through other hands is parsed whole.
+        start = re.search(
+            rf'"{re.escape(name)}": ?{{"status": ?"(ok|absent)", ?"duration_ms": ?[0-9]+, ?"facts": ?', self._text
+        )
+        if start:
+            end = self._text.find('"duration_ms"', start.end())
+            piece = self._text[start.end() : end if end > 0 else None]
+            with suppress(ValueError):
+                typed = (_typed if len(piece) < _MOST_CACHED else _typed.__wrapped__)(kind, piece)
+                self.results[name], self._typed[name] = ProbeResult("ok", 0, None), typed
+                return
+        with suppress(ValueError, LookupError, TypeError):
+            result = self.results[name] = adapter(ProbeResult).validate_python(self._all_probes[name])
+            self._typed[name] = typed_facts(kind, result)
 
     def __getitem__(self, kind: type[T]) -> T:
         self._load(kind)
@@ -81,17 +77,7 @@ class NodeFacts(Facts):
         return super().partial(kind)
 
 
-def _from_line(kind: type, line: bytes) -> tuple[ProbeResult, object] | None:
-    # Like nodes give the same line for most probes, but for the time that it took.
-    start, _, rest = line.partition(b'"duration_ms":')
-    steady = start + b'"duration_ms":0' + rest.lstrip(b"0123456789") if b'"facts"' not in start else line
-    return (_parsed if len(steady) < 2**17 else _parsed.__wrapped__)(kind, steady)
-
-
-@lru_cache(maxsize=32)
-def _parsed(kind: type, line: bytes) -> tuple[ProbeResult, object] | None:
-    try:
-        result = adapter(ProbeResult).validate_python(json.loads(line))
-    except ValueError:
-        return None
-    return result, typed_facts(kind, result)
+@lru_cache(maxsize=48)
+def _typed(kind: type, piece: str) -> object:
+    """Like nodes give the same text for most probes, among them PCI, which is most of a report."""
+    return adapter(kind).validate_python(json.JSONDecoder().raw_decode(piece)[0])

@@ -4,8 +4,6 @@ import json
 import pytest
 from rig.command import PREFLIGHT, run
 
-pytestmark = pytest.mark.slow
-
 
 def test_a_real_post_with_no_set_up(start, two_gpus, tmp_path):
     collector = start()
@@ -14,9 +12,13 @@ def test_a_real_post_with_no_set_up(start, two_gpus, tmp_path):
     assert collector.get(f"/v1/reports/{result.report['id']}") == result.report
     assert collector.get("/healthz") == {"status": "ok"}
     assert {"/v1/reports", "/v1/nodes", "/metrics"} <= set(collector.get("/openapi.json")["paths"])
+    assert ["gpu1" in collector.client.get(path).text for path in ("/", "/nodes/gpu1", "/v1/fleet/qualify")] == [
+        True
+    ] * 3
     assert 'preflight_fleet_nodes{state="pass"} 1' in collector.client.get("/metrics").text
 
 
+@pytest.mark.slow
 def test_the_rules_of_a_nodes_state(start, database, report):
     collector, bad = start("--db", database), report("fail", "gpu1", 60)
     collector.add(report("pass", "gpu1", 120), bad)
@@ -33,6 +35,7 @@ def test_the_rules_of_a_nodes_state(start, database, report):
     assert collector.get("/v1/nodes/gpu1")["state"] == "pass"
 
 
+@pytest.mark.slow
 def test_reports_of_newer_agents_and_odd_text_are_kept_whole(start, database, report):
     collector = start("--db", database)
     extended = report("fail", "a/b c", novelty={"x": [1, 2**70]}, labels={"odd": "\0\udc80\n"})
@@ -53,6 +56,7 @@ def test_reports_of_newer_agents_and_odd_text_are_kept_whole(start, database, re
     assert collector.client.get("/v1/reports/%00").status_code == 404
 
 
+@pytest.mark.slow
 def test_bad_bodies_get_a_clear_refusal(start, report):
     collector, good = start(), json.dumps(report("pass", "gpu1")).encode()
     deep = good[:-1] + b', "x": ' + b"[" * 200 + b"]" * 200 + b"}"
@@ -77,6 +81,7 @@ def test_bad_bodies_get_a_clear_refusal(start, report):
     collector.add(report("pass", "gpu2", labels={"brackets": '\\"' + "[" * 200}))
 
 
+@pytest.mark.slow
 def test_an_agents_token_posts_and_cannot_read(start, report, tmp_path):
     (tmp_path / "read").write_bytes(b"\xef\xbb\xbfperson\r\nother\r\n")
     collector = start("--read-token-file", "read", PREFLIGHT_POST_TOKENS="old,agent")
@@ -97,6 +102,7 @@ def test_an_agents_token_posts_and_cannot_read(start, report, tmp_path):
         (["--stale-after", "20"], {}, "such as 90s"),
     ],
 )
+@pytest.mark.slow
 def test_it_refuses_to_start_wrongly(tmp_path, arguments, env, complaint):
     result = run([PREFLIGHT, "collector", *arguments], cwd=tmp_path, env=env)
     assert (result.code, complaint in result.stderr) == (2, True)
