@@ -1,6 +1,8 @@
-"""A passive run on a staged 8-GPU machine, against starting Python: .venv/bin/python benchmarks/passive.py"""
+"""A passive run beside its peers, and as the machine grows: .venv/bin/python benchmarks/passive.py [PEERS]
 
-import subprocess
+PEERS is a virtualenv with: pip install torch==2.13.0 gpustat gpucm 'opentelemetry-exporter-otlp==1.34.1'
+"""
+
 import sys
 import tempfile
 from pathlib import Path
@@ -11,36 +13,57 @@ from timing import medians, peak_megabytes
 from rig.machine import Machine
 from rig.packages import add_package, add_torch, link_torch, nccl_library
 
+REQUIRED = ("-r", "gpus>=2,torch.cuda,nccl")
+LOG_LINE = "6,{0},{0},-;pci 0000:40:00.0: enabling device (0000 -> 0002), as it does\n"
 
-def staged(folder, **options):
-    """Eight H100s among 200 PCI devices, 150 modules, 2,000 log lines, lspci, and a CUDA torch among 200 packages."""
-    machine = Machine(folder).add_nvidia(8, nvlinks=18, fabric_state=3, **options)
+
+def staged(folder, gpus=8, packages=200, log_bytes=150_000, **options):
+    """H100s among 200 PCI devices, 150 modules, a kernel log, lspci, and a CUDA torch among other packages."""
+    machine = Machine(folder).add_nvidia(gpus, nvlinks=18, fabric_state=3, **options)
     for number in range(191):
-        machine.add_pci(f"0000:{0x40 + number // 32:02x}:{number % 32:02x}.0", 0x8086, 0x3250, 0x088000)
+        machine.add_pci(f"0000:{0xA0 + number // 32:02x}:{number % 32:02x}.0", 0x8086, 0x3250, 0x088000)
     for number in range(147):
         machine.load_module(f"module{number}")
-    machine.append("/dev/kmsg", "\n".join(f"6,{at},{at},-;pci 0000:40:00.0: enabling device" for at in range(2000)))
+    with open(machine.path("/dev/kmsg"), "a") as log:
+        log.writelines(LOG_LINE.format(10**6 + at) for at in range(log_bytes // len(LOG_LINE.format(10**6))))
     machine.add_tool("lspci")
     site, nccl = machine.add_python(), "nvidia/nccl/lib/libnccl.so.2"
     add_torch(site)
     add_package(site, "nvidia-nccl-cu12", "2.26.2", {nccl: nccl_library(22602)})
     link_torch(site, [site / nccl], "RPATH")
-    for number in range(198):
+    for number in range(packages - 2):
         add_package(site, f"package{number}", "1.0")
     return machine
 
 
+def compare(machine, commands, runs):
+    """Prints each against `python -c pass`, timed in the same turns."""
+    options = {"env": {**machine.env, "HOME": str(machine.work)}, "cwd": machine.work}
+    seconds = medians({"": [sys.executable, "-c", "pass"], **commands}, runs, **options)
+    for name, command in commands.items():
+        ratio, peak = seconds[name] / seconds[""], peak_megabytes(command, **options)
+        print(f"{name:24}{seconds[name] * 1000:6.0f} ms {ratio:6.1f} times {peak:4.0f} MB", flush=True)
+
+
+def peers_in(folder):
+    python = folder / "python"
+    check = "check-nvidia-smi cluster prolog -c gpu_num --gpu_num 8 --sink do_nothing --log-folder logs"
+    return {
+        "gpustat": [folder / "gpustat"],
+        "gpucm, one check": [folder / "health_checks", *check.split()],
+        "torch's device_count()": [python, "-c", "import torch; torch.cuda.device_count()"],
+        "torch's collect_env": [python, "-m", "torch.utils.collect_env"],
+    }
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        machine = staged(Path(folder))
-        options = {"env": machine.env, "cwd": machine.work}
-        commands = {
-            "python -c pass": [sys.executable, "-c", "pass"],
-            "full run": machine.command("-r", "gpus>=8,torch.cuda,nccl"),
-            "--only nvidia": machine.command("-r", "gpus>=8", "--only", "nvidia"),
-        }
-        print(subprocess.check_output([sys.executable, "--version"], text=True), end="")
-        seconds = medians(commands, 40, **options)
-        for name, command in commands.items():
-            ratio, peak = seconds[name] / seconds["python -c pass"], peak_megabytes(command, **options)
-            print(f"{name:16}{seconds[name] * 1000:6.0f} ms {ratio:5.1f} times {peak:4.0f} MB")
+    with tempfile.TemporaryDirectory() as temporary:
+        machine = staged(Path(temporary, "usual"))
+        ours = {"python -c pass": [sys.executable, "-c", "pass"], "full run": machine.command(*REQUIRED)}
+        compare(machine, {**ours, "--only nvidia": machine.command("-r", "gpus>=2", "--only", "nvidia")}, 40)
+        for peers in sys.argv[1:]:
+            compare(machine, peers_in(Path(peers, "bin").absolute()), 5)
+        for name, sizes in {"gpus": (36, 72), "packages": (1500, 3000), "log_bytes": (50 * 10**6, 100 * 10**6)}.items():
+            for size in sizes:
+                larger = staged(Path(temporary, f"{name}{size}"), **{name: size})
+                compare(larger, {f"{name} {size}": larger.command(*REQUIRED)}, 9)

@@ -2,7 +2,7 @@
 
 import os
 
-from preflight.cli import run
+from preflight_start import run
 
 os.environ.pop("LD_LIBRARY_PATH", None)
 if "LD_LIBRARY_PATH_ORIG" in os.environ:

@@ -21,6 +21,7 @@ from .values import (
     duration,
     plural,
     version_numbers,
+    whole_number,
 )
 
 __version__ = "0.1.0"
@@ -67,4 +68,5 @@ __all__ = [
     "require",
     "summary",
     "version_numbers",
+    "whole_number",
 ]

@@ -66,8 +66,7 @@ def _give_up(arguments: list[str], message: str, why: str) -> int:
 
 
 def run() -> NoReturn:
-    """The installed command. Nothing here lives long enough to need collecting, or tearing down at the end."""
-    gc.disable()
+    """As `main`, without tearing the interpreter down at the end."""
     code = main()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):

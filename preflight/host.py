@@ -10,6 +10,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .values import whole_number
+
 _MOST_OUTPUT = 16 * 2**20
 
 
@@ -61,10 +63,7 @@ class Host:
             return None
 
     def read_int(self, path: str, base: int = 10) -> int | None:
-        try:
-            return int(self.read(path) or "", base)
-        except ValueError:
-            return None
+        return whole_number(self.read(path), base)
 
     def read_fields(self, path: str, separator: str | None = ":") -> dict[str, str]:
         """A file of `key: value` lines. A separator of None means white space."""

@@ -16,7 +16,7 @@ from .errors import PreflightError, UsageError, did_you_mean
 from .outputs import FORMATS, OWN_EXIT_CODES, render
 from .outputs.text import printable
 from .report import Report
-from .runner import run_one
+from .runner import finish_regardless, run_one
 
 _LEAST_WRITE_SECONDS = 0.4
 
@@ -161,6 +161,7 @@ def _write_in_place(path: str, data: bytes) -> None:
 
 
 def _write_and_rename(target: str, data: bytes, mode: int | None) -> None:
+    finish_regardless()
     draft = os.path.join(os.path.dirname(target), f".preflight-{os.urandom(6).hex()}.tmp")
     try:
         with open(draft, "xb") as file:

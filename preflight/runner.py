@@ -32,7 +32,7 @@ class Interrupted(BaseException):
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, worker.ENDING_SIGNALS)
     try:
         yield
@@ -146,7 +146,7 @@ class Supervisor:
         """Raises OSError if the machine has no process or descriptor to spare."""
         task = Task(name)
         ends: list[int] = []
-        with _uninterrupted():
+        with uninterrupted():
             try:
                 ends += os.pipe()
                 ends += os.pipe()
@@ -184,7 +184,7 @@ class Supervisor:
 
     def stop(self) -> None:
         """SIGTERM, then SIGKILL, then abandon: a process in uninterruptible sleep is never waited for."""
-        with _uninterrupted():
+        with uninterrupted():
             overdue = self.running
             for task in overdue:
                 task.finish("timeout", f"did not answer within {time.monotonic() - task.started:.1f} s")
@@ -209,12 +209,17 @@ class Supervisor:
 
     def _reap(self) -> bool:
         """Kill what finished tasks left behind. True once no task remains."""
-        with _uninterrupted():
+        with uninterrupted():
             for task in [task for task in self._tasks if task.status != "running"]:
                 task.signal_group(signal.SIGKILL)
                 if os.waitpid(task.pid, os.WNOHANG)[0]:
                     self._tasks.remove(task)
         return not self._tasks
+
+
+def finish_regardless() -> None:
+    """For a worker whose short job would leave litter if it stopped halfway. SIGKILL still follows at the deadline."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def run_one(name: str, work: worker.Work, deadline: float) -> Task:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from .runner import run_one
+from .runner import run_one, uninterrupted
 
 _MAKING_SECONDS = 2.0
 _REMOVING_SECONDS = 0.5
@@ -26,8 +26,9 @@ def scratch_folder(deadline: float) -> Iterator[str]:
             folder = ""
         yield folder
     finally:
-        if folder:
-            run_one("scratch", partial(_remove, folder), time.monotonic() + _REMOVING_SECONDS)
+        with uninterrupted():
+            if folder:
+                run_one("scratch", partial(_remove, folder), time.monotonic() + _REMOVING_SECONDS)
 
 
 def _make(folder: str) -> Iterator[None]:

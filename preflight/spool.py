@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .host import Host
+from .runner import finish_regardless
 
 MOST_REPORTS = 2000
 MOST_BYTES = 50 * 2**20
@@ -38,6 +39,7 @@ def remove(path: str) -> None:
 
 def keep(folder: str, body: bytes) -> Iterator[int]:
     """Gives how many older reports had to make room."""
+    finish_regardless()
     os.makedirs(folder, 0o700, exist_ok=True)
     older = list(waiting(folder))
     # After the last one, even if the clock has been set back.

@@ -27,6 +27,15 @@ def plural(count: float, noun: str) -> str:
     return f"{count:g} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
+def whole_number(text: str | None, base: int = 10) -> int | None:
+    """A number that a machine wrote. What would not fit a 64-bit counter is damage, not a number."""
+    try:
+        number = int(text or "", base)
+    except ValueError:
+        return None
+    return number if -1 <= number < 2**64 else None
+
+
 def duration(seconds: float) -> str:
     units = ((86400, "day"), (3600, "hour"), (60, "minute"))
     size, unit = next((step for step in units if seconds >= 2 * step[0]), (1, "second"))
@@ -35,7 +44,7 @@ def duration(seconds: float) -> str:
 
 def version_numbers(version: str) -> tuple[int, ...]:
     """The release numbers of a version, without epoch or tags: `2.6.0a0+ecf3bae` gives (2, 6, 0)."""
-    match = re.match(r"v?(?:[0-9]+!)?([0-9]+(?:\.[0-9]+)*)", version)
+    match = re.match(r"v?(?:[0-9]+!)?([0-9]{1,20}(?:\.[0-9]{1,20})*)", version)
     return tuple(map(int, match[1].split("."))) if match else ()
 
 

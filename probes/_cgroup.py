@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from preflight import UNLIMITED, Host
+from preflight import UNLIMITED, Host, whole_number
 
 _NO_MEMORY_LIMIT = 2**60  # v1 spells "none" as a huge number
 
@@ -25,8 +25,8 @@ class Cgroup:
         for folder in self._folders("cpu"):
             v1 = (self._host.read(f"{folder}/cpu.cfs_{name}_us") or "" for name in ("quota", "period"))
             quota, _, period = (self._host.read(f"{folder}/cpu.max") or " ".join(v1)).partition(" ")
-            if quota.isdecimal() and period.isdecimal() and int(period):
-                shares.append(int(quota) / int(period))
+            if (granted := whole_number(quota) or 0) > 0 and (every := whole_number(period) or 0) > 0:
+                shares.append(granted / every)
         return min(shares, default=UNLIMITED)
 
     def pids(self) -> tuple[int, int]:

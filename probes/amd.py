@@ -6,7 +6,20 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from preflight import Facts, Fault, Host, Observation, Reading, Severity, Unknown, detects, plural, probe, record
+from preflight import (
+    Facts,
+    Fault,
+    Host,
+    Observation,
+    Reading,
+    Severity,
+    Unknown,
+    detects,
+    plural,
+    probe,
+    record,
+    whole_number,
+)
 
 from ._devices import Device, Inventory, title
 from .environment import variables
@@ -117,7 +130,7 @@ def read_amd(host: Host, facts: Facts) -> Amd:
         )
     for node in sorted(filter(str.isdecimal, host.entries(topology)), key=int):
         fields = host.read_fields(f"{topology}/{node}/properties", None)
-        properties = {name: int(value) for name, value in fields.items() if value.isdecimal()}
+        properties = {name: number for name, text in fields.items() if (number := whole_number(text)) is not None}
         amd.hidden += not properties
         if properties.get("simd_count"):
             amd.gpus.append(_read_gpu(host, f"{topology}/{node}", properties, len(amd.gpus)))
@@ -142,10 +155,10 @@ def _read_gpu(host: Host, node: str, properties: dict[str, int], index: int) -> 
         f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else None,
         host.read(f"{card}/product_name") or None,
         gfx_name(properties["gfx_target_version"]) if properties.get("gfx_target_version") else None,
-        int(bank) if bank.isdecimal() else host.read_int(f"{card}/mem_info_vram_total"),
+        whole_number(bank) or host.read_int(f"{card}/mem_info_vram_total"),
         host.read_int(f"{card}/mem_info_vram_used"),
         [int(pid) for pid in host.entries(processes) if host.read_int(f"{processes}/{pid}/vram_{gpu_id}")],
-        {block: int(count) for block, count in errors.items() if count.isdecimal() and int(count)},
+        {block: count for block, text in errors.items() if (count := whole_number(text) or 0) > 0},
         host.may_use(f"/dev/dri/renderD{minor}"),
     )
 

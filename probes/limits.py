@@ -22,6 +22,7 @@ from preflight import (
     probe,
     record,
     summary,
+    whole_number,
 )
 
 from ._cgroup import Cgroup
@@ -67,8 +68,8 @@ def read_limits(host: Host, facts: Facts) -> Limits:
     meminfo = host.read_fields("/proc/meminfo")
 
     def figure(name: str, unit: int) -> int | None:
-        digits = meminfo.get(name, "").removesuffix(" kB")
-        return int(digits) * unit if digits.isdecimal() else None
+        number = whole_number(meminfo.get(name, "").removesuffix(" kB"))
+        return None if number is None or number < 0 else number * unit
 
     cgroup = Cgroup(host)
     return Limits(

@@ -127,7 +127,7 @@ def read_rdma(host: Host, facts: Facts) -> Iterator[Rdma]:
             state, physical = (
                 (host.read(f"{folder}/{name}") or "").partition(": ")[2] for name in ("state", "phys_state")
             )
-            rate = re.match(r"[0-9]+(\.[0-9]+)?", host.read(f"{folder}/rate") or "")
+            rate = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})?(?= )", host.read(f"{folder}/rate") or "")
             port = Port(
                 f"{device}:{number}", state or None, physical or None, host.read(f"{folder}/link_layer"), None, None
             )

@@ -60,7 +60,7 @@ def expand_hosts(hostlist: str) -> list[str]:
     """Slurm's notation: gpu[01-03,7],login is gpu01, gpu02, gpu03, gpu7 and login."""
     hosts = []
     for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
-        if not (match := re.fullmatch(r"(.*?)\[([0-9,-]+)\](.*)", entry)):
+        if not (match := re.fullmatch(r"(.*?)\[([0-9,-]+)\](.*)", entry)) or re.search("[0-9]{7}", match[2]):
             hosts.append(entry)
             continue
         for first, last in re.findall(r"([0-9]+)(?:-([0-9]+))?", match[2]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from preflight import Facts, Host, probe, record
+from preflight import Facts, Host, probe, record, whole_number
 
 from .._devices import title
 from .._threads import side_by_side
@@ -116,7 +116,8 @@ def _merged(from_sysfs: list[Card], listed: list[Card]) -> list[Card]:
 
 def _number(text: str | None, unit: int = 1) -> int | None:
     digits = re.match("[0-9]+", text or "")
-    return int(digits[0]) * unit if digits else None
+    number = whole_number(digits[0]) if digits else None
+    return None if number is None else number * unit
 
 
 def _card(position: int, row: dict[str, str]) -> Card:
@@ -153,7 +154,9 @@ def parse_table(text: str) -> tuple[list[Card], str | None]:
 def _ports_down(host: Host, tool: str, card: Card) -> list[int] | None:
     def ports(query: str) -> dict[int, str]:
         text = host.run([tool, "-i", str(card.address), "-n", query]).stdout
-        return {int(port): word.lower() for port, word in re.findall(r"^port +([0-9]+):\s*(\w+)", text, re.MULTILINE)}
+        return {
+            int(port): word.lower() for port, word in re.findall(r"^port +([0-9]{1,9}):\s*(\w+)", text, re.MULTILINE)
+        }
 
     links = ports("link")
     # External ports read DOWN when they have no cable, which is normal.

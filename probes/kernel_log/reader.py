@@ -81,7 +81,7 @@ def read_kernel_log(host: Host, facts: Facts) -> KernelLog:
         if log.saved:
             raise
         log.error = error.strerror
-    uptime = re.match(r"[0-9]+\.?[0-9]*", host.read("/proc/uptime") or "")
+    uptime = re.match(r"[0-9]{1,12}(\.[0-9]+)?(?= )", host.read("/proc/uptime") or "")
     for event in log.events:
         event.age_seconds = _age(event.line, None if log.saved or not uptime else float(uptime[0]))
         event.line = re.sub(r"^[0-9]+,[0-9]+,[0-9]+,[^;]*;", "", event.line)[:300]
@@ -159,7 +159,7 @@ def _record(
 def _age(line: str, uptime: float | None) -> int | None:
     from datetime import datetime
 
-    record = re.match(r"[0-9]+,[0-9]+,([0-9]+),[^;]*;|(?:<[0-9]+>)?\[ *([0-9]+\.[0-9]+)\]", line)
+    record = re.match(r"[0-9]+,[0-9]+,([0-9]{1,20}),[^;]*;|(?:<[0-9]+>)?\[ *([0-9]{1,12}\.[0-9]+)\]", line)
     if record:
         return None if uptime is None else max(round(uptime - (float(record[2] or 0) or int(record[1] or 0) / 1e6)), 0)
     try:

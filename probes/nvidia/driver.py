@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from preflight import Facts, Fault, Observation, Severity, Unknown, detects, plural
+from preflight import Facts, Fault, Observation, Severity, Unknown, detects, plural, version_numbers
 
 from .._devices import title
 from .._loader import file_version
@@ -166,7 +165,7 @@ def _mismatch(facts: Facts, nvidia: Nvidia, cuda: Cuda | None, kernel: NvidiaKer
     library, module = nvidia.library_version or file_version(path), kernel.version if kernel else None
     relation = "do not match"
     if library and module and library != module:
-        numbers = [[int(part) for part in re.findall("[0-9]+", version)] for version in (library, module)]
+        numbers = [version_numbers(version) for version in (library, module)]
         relation = "are newer than" if numbers[0] > numbers[1] else "are older than"
     summary = f"{title('the NVIDIA libraries', library)} {relation} {title('the loaded kernel module', module)}"
     in_image = "if the image holds driver libraries of its own, remove them; else, on the host, "

@@ -49,7 +49,7 @@ def parse_version(text: str) -> str | None:
 
 
 def _natural(release: str) -> list[int]:
-    return [int(digits) for digits in re.findall("[0-9]+", release)]
+    return [int(digits) for digits in re.findall("[0-9]{1,9}", release)]
 
 
 # After CUDA, as a healthy host may load nvidia_uvm and make its node only on first use.

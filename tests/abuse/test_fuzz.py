@@ -1,0 +1,74 @@
+"""Our own parsers on damaged input. The requirement language has its property tests in engine/."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+from preflight_probes.exercises._launch import launch
+from preflight_probes.gaudi.reader import parse_csv, parse_table
+from preflight_probes.kernel_log.reader import _age, _events, _lines_of_interest
+
+RUBBISH = [b"", b"\0", b"\xff\xfe", b"-1", b"-", b"0", b"0x", b"N/A", b"9" * 400, b"9" * 5000, "\u0663\u00b2".encode()]
+RUBBISH += [b"1e999", b"nan", b"1 0", b": :", b"\n\n", b"max max", b"../../x"]
+
+
+def damaged(*samples):
+    """One of the samples, with a stretch of it replaced."""
+
+    @st.composite
+    def draw_one(draw):
+        text = draw(st.sampled_from(samples)).encode()
+        start = draw(st.integers(0, len(text)))
+        filler = draw(st.sampled_from(RUBBISH) | st.binary(max_size=8))
+        return text[:start] + filler + text[start + draw(st.integers(0, 12)) :]
+
+    return draw_one()
+
+
+@given(
+    damaged(
+        "index, module_id, bus_id, name, memory.total [MiB], memory.used [MiB]\n"
+        "3, 1, 0000:33:00.0, HL-225, 98304 MiB, 768 MiB",
+        "| Driver Version: 1.21.1 |\n|  0  HL-225  N/A  | 0000:33:00.0  N/A |  0  |\n"
+        "| N/A  26C  P0  88W / 600W | 768MiB / 98304MiB | 0% |",
+    )
+)
+def test_hl_smi(data):
+    for parse in (parse_csv, parse_table):
+        cards, _ = parse(data.decode(errors="replace"))
+        assert all(card.index >= 0 and (card.memory_bytes or 0) >= 0 for card in cards)
+
+
+@given(
+    damaged(
+        "4,100,5000000,-;NVRM: Xid (PCI:0000:1a:00): 13, pid=1",
+        "[ 12.5] nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 3",
+        "Feb 28 10:00:00 2024 host kernel: amdgpu 0000:63:00.0: amdgpu: GPU reset begin!",
+        "2026-01-06T10:00:00+0100 habanalabs hl0: Going to reset device",
+    )
+)
+def test_a_damaged_log_line_hides_no_later_fault(data):
+    events = _events(_lines_of_interest(iter([data + b"\nNVRM: Xid (PCI:0000:9b:00): 79, gone\n"])))
+    assert (events[-1].code, events[-1].device, events[-1].state) == (79, "0000:9b:00.0", "open")
+    assert all((_age(event.line, 100.0) or 0) >= 0 for event in events)
+
+
+@given(damaged("gpu[01-03,7],login", "r[1-2]n[3-4]"), st.sampled_from(["0", "3", "x", "-1", ""]))
+def test_slurms_variables(hosts, rank):
+    env = {"SLURM_STEP_NODELIST": hosts.decode(errors="replace"), "SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": "4"}
+    launched = launch(env)
+    assert launched is None or (0 <= launched.node < len(launched.names) == 4)
+
+
+def test_rubbish_in_sysfs_and_proc(everything, dice):
+    files = sorted(path for name in ("sys", "proc") for path in everything.path(name).rglob("*") if path.is_file())
+    for path in dice.sample(files, 12):
+        words = path.read_bytes().split(b" ")
+        words[dice.randrange(len(words))] = dice.choice(RUBBISH)
+        path.write_bytes(dice.choice([b" ".join(words), dice.choice(RUBBISH), dice.randbytes(40)]))
+    everything.gpus[1]["ecc"] = 1
+    result = everything.run()
+    assert {probe["error"] for probe in result.report["probes"].values() if probe["status"] != "skipped"} == {""}
+    assert (result.code, "nvidia.ecc-uncorrectable" in result.alarms, "plugin.broken" in result.alarms) == (
+        1,
+        True,
+        False,
+    )

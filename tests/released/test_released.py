@@ -1,0 +1,65 @@
+"""What a release has stored, every later one must open. These files are never made anew; add others beside them."""
+
+import gzip
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+from rig.servers import Collector
+
+HERE = Path(__file__).parent
+
+
+def unpacked(name, folder):
+    (folder / name).write_bytes(gzip.decompress((HERE / f"{name}.gz").read_bytes()))
+    return folder / name
+
+
+def test_a_schema_1_report_is_judged_again_with_every_probes_facts(machine):
+    path = unpacked("report-1.json", machine.work)
+    stored = json.loads(path.read_text())
+    result = machine.judge(path, *(f"--require={outcome['requirement']}" for outcome in stored["requirements"]))
+    assert [(item["status"], item["found"]) for item in result.report["requirements"]] == [
+        (item["status"], item["found"]) for item in stored["requirements"]
+    ]
+    assert {item["id"] for item in result.report["findings"]} >= {item["id"] for item in stored["findings"]}
+    assert (result.report["probes"], "incomplete" in result.stdout) == (stored["probes"], False)
+
+
+def test_a_first_config(two_gpus):
+    result = two_gpus.run("--config", HERE / "config-1.toml", "--profile", "strict")
+    assert (result.code, len(result.report["requirements"]), result.report["labels"]) == (0, 3, {"cluster": "east"})
+
+
+@pytest.mark.slow
+def test_a_first_database_and_a_first_spool(machine):
+    collector = Collector(
+        machine.work,
+        "--db",
+        unpacked("collector-1.db", machine.work),
+        "--keep-for",
+        "99999d",
+        "--stale-after",
+        "99999d",
+    )
+    try:
+        assert collector.states() == {"gpu1": "fail", "gpu2": "pass"}
+        history = collector.get("/v1/nodes/gpu1/history")
+        assert [change["new"] for change in history["changes"]] == ["fail", "pass"]
+        assert [collector.get(f"/v1/reports/{item['id']}")["verdict"] for item in history["reports"]] == [
+            "fail",
+            "pass",
+        ]
+        assert [
+            node["name"] for node in collector.get("/v1/fleet/qualify", require="gpus>=8,module:nvidia")["fit"]
+        ] == ["gpu2"]
+        assert "ecc_uncorrected" in collector.client.get("/nodes/gpu1").text
+        # A spool is a folder named for the URL, with each report compressed and named for its time.
+        spool = machine.work / "spool" / hashlib.sha256(f"{collector.url}/v1/reports".encode()).hexdigest()[:16]
+        spool.mkdir(parents=True)
+        (spool / f"{1:020}.json.gz").write_bytes((HERE / "report-1.json.gz").read_bytes())
+        machine.run("--post", collector.url, "--spool", "spool")
+        assert [job["node"] for job in collector.get("/v1/jobs")][1:] == ["staged"]
+    finally:
+        collector.kill()
