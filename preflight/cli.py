@@ -116,7 +116,9 @@ def _run_gate(arguments: list[str], started: float) -> tuple[int, list[str]]:
     code, passed = exit_code(publisher.format, report, settings.node_fault_exit), not EXIT_CODES[report.verdict]
     if not written and (passed or not code):
         return OWN_EXIT_CODES.get(publisher.format, {}).get("usage", EXIT_USAGE), []
-    return code, command if passed else []
+    if command and not passed:  # whatever the format, a job that did not run is no success
+        return code or EXIT_CODES[report.verdict], []
+    return code, command
 
 
 def _become(command: list[str]) -> int:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import UsageError, did_you_mean, explain_error
-from .facts import KNOCK_ON, STILL_STUCK, UNFINISHED, Facts
+from .facts import KNOCK_ON, NOT_CHOSEN, STILL_STUCK, UNFINISHED, Facts
 from .host import Host
 from .plugin import Probe
 from .registry import Registry
@@ -30,7 +30,7 @@ def left_out(registry: Registry, only: Sequence[str], skip: Sequence[str], witho
         chosen |= {name for name, probe in registry.probes.items() if probe.slow and _needs(probe, names) <= chosen}
     while more := {need for name in chosen for need in _needs(registry.probes[name], names)} - chosen:
         chosen |= more
-    reasons = {name: "not among --only" for name in registry.probes if name not in chosen}
+    reasons = {name: NOT_CHOSEN for name in registry.probes if name not in chosen}
     if without_job:
         reasons.update({name: "--node ignores the job" for name, probe in registry.probes.items() if probe.job_only})
     return reasons | dict.fromkeys(_matching(registry, "--skip", skip), "named by --skip")

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 #: Starts the error of a probe that failed only because another did.
 KNOCK_ON = "could not run without the probe "
+#: The error of a probe that --only left out.
+NOT_CHOSEN = "not among --only"
 #: The error of a slow probe while it runs.
 UNFINISHED = "had not finished"
 #: Starts the error of a probe that was not run because its last worker never ended.

@@ -139,6 +139,8 @@ class Gate:
             patient = slow or settings.timeout
             collection.run(facts.deadline if patient else min(facts.deadline, self._started + PASSIVE_SECONDS), probes)
             collection.stop()
+        if lock:  # a post may wait long for a collector, and must not hold up a Prolog
+            lock.release()
 
     def _lock(self) -> RunLock | None:
         if not (self._settings.node or self._settings.lock):

@@ -10,7 +10,7 @@ from . import __version__, config
 from .config import Settings
 from .errors import UsageError, did_you_mean
 from .host import Host
-from .outputs import FORMATS
+from .outputs import FORMATS, OWN_EXIT_CODES
 from .requirements import QUOTING_HINT
 
 _EPILOG = """\
@@ -96,6 +96,7 @@ def gate_parser() -> Parser:
     add("--lock", metavar="FILE", help="wait for other runs with this lock (--node: /run/preflight.lock)")
     add("--label", action="append", metavar="KEY=VALUE", help="add a label to the report; repeatable")
     add("--post", metavar="URL", help="send the report; a failed post only warns")
+    add("--no-post", action="store_true", help="do not send it, whatever the config says")
     add("--token-file", metavar="FILE", help="the bearer token for --post (default: $PREFLIGHT_TOKEN)")
     add("--ca-file", metavar="FILE", help="the certificate authorities to trust for --post")
     add("--spool", metavar="DIR", help="where unsent reports wait (default: ~/.local/state/preflight/spool)")
@@ -122,12 +123,15 @@ def settings(options: argparse.Namespace) -> Settings:
     if options.strict or options.warn_only:
         merged.strict = merged.warn_only = False
     for name, value in vars(options).items():
-        if name not in ("require", "only", "skip", "output", "label", "config", "profile") and value not in (
+        if name not in ("require", "only", "skip", "output", "label", "config", "profile", "no_post") and value not in (
             None,
             False,
         ):
             setattr(merged, name, value)
     merged.require += [(text, "--require") for text in options.require or []]
+    merged.post = None if options.no_post else merged.post
+    if options.node_fault_exit and (options.format or "").lower() in OWN_EXIT_CODES:
+        raise UsageError(f"--format {options.format} has exit codes of its own, so --node-fault-exit cannot apply")
     merged.output += options.output or []
     merged.only = _probe_names("--only", options.only or merged.only)
     merged.skip = _probe_names("--skip", merged.skip + (options.skip or []))

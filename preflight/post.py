@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from . import __version__, spool
 from .config import Settings, read_text
 from .errors import PreflightError, UsageError
-from .runner import run_one
+from .runner import Interrupted, Task, run_one, uninterrupted
 from .values import plural
 
 if TYPE_CHECKING:
@@ -26,6 +26,11 @@ _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
 #: Keeping such a report would block every later one.
 _REPORT_AT_FAULT = {413, 422}
 _SPOOL_SECONDS = 0.5
+_MOST_PASSED_OVER = 3
+
+
+class _Stumbled(PreflightError):
+    """The server is up, and may have failed on this one report."""
 
 
 class Destination(NamedTuple):
@@ -62,16 +67,25 @@ def send(body: bytes, to: Destination, deadline: float) -> list[str]:
     deadline = min(deadline, time.monotonic() + _MOST_SECONDS)
     # The spool may be on a mount that has hung, which must not keep this report from going out.
     backlog = list(run_one("spool", partial(spool.waiting, to.spool), time.monotonic() + _SPOOL_SECONDS).values)
-    task = run_one("post", partial(_deliver, backlog, body, to, deadline), deadline)
+    try:
+        task = run_one("post", partial(_deliver, backlog, body, to, deadline), deadline)
+    except Interrupted:
+        _keep(body, to)
+        raise
     warnings = [text for final, text in task.values if final]
     if task.status == "ok":
         return warnings
     attempts = [text for final, text in task.values if not final]
     why = attempts[-1] if attempts and task.status == "timeout" else task.error.removeprefix("failed: ")
-    kept = run_one("spool", partial(spool.keep, to.spool, body), time.monotonic() + _SPOOL_SECONDS)
+    kept = _keep(body, to)
     fate = f"it waits in {to.spool}" if kept.values else f"it is lost, as the spool {kept.error}"
     dropped = f"; the spool is full, and dropped {plural(kept.values[0], 'old report')}" if any(kept.values) else ""
     return [*warnings, f"the report was not posted to {to.shown}: {why}; {fate}{dropped}"]
+
+
+def _keep(body: bytes, to: Destination) -> Task:
+    with uninterrupted():
+        return run_one("spool", partial(spool.keep, to.spool, body), time.monotonic() + _SPOOL_SECONDS)
 
 
 def client_for(to: Destination) -> httpx.Client:
@@ -88,10 +102,16 @@ def client_for(to: Destination) -> httpx.Client:
 def _deliver(backlog: list[str], body: bytes, to: Destination, deadline: float) -> Iterator[tuple[bool, str]]:
     """Gives what goes wrong on the way, and whether that is the end of a report."""
     with client_for(to) as client:
+        passed_over = 0
         for path in backlog:
             try:
                 yield from _attempts(client, spool.read(path), to, deadline)
             except FileNotFoundError:
+                continue
+            except _Stumbled as error:  # it stays in the spool, and must not keep the node silent
+                yield True, f"an older report was not posted to {to.shown}: {error}"
+                if (passed_over := passed_over + 1) == _MOST_PASSED_OVER:
+                    break
                 continue
             except (OSError, EOFError, zlib.error) as error:
                 yield True, f"{path} cannot be read, and was set aside: {error}"
@@ -107,6 +127,7 @@ def _attempts(client: httpx.Client, body: bytes, to: Destination, deadline: floa
 
     for attempt in range(_ATTEMPTS):
         pause = _FIRST_PAUSE * 2**attempt * random.uniform(1, 1.5)  # a fleet's crons all fire at once
+        status = 0
         patience = max((deadline - time.monotonic()) / 2, 1)
         try:
             # Streamed, so that an endless answer is never read.
@@ -117,7 +138,7 @@ def _attempts(client: httpx.Client, body: bytes, to: Destination, deadline: floa
                 if response.status_code in _REPORT_AT_FAULT:
                     yield True, f"a report was not posted to {to.shown}, and never can be: {problem}"
                     return
-                retry = response.status_code in _WORTH_RETRYING
+                status, retry = response.status_code, response.status_code in _WORTH_RETRYING
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     pause = max(pause, int(asked))
         except httpx.TransportError as error:
@@ -125,5 +146,5 @@ def _attempts(client: httpx.Client, body: bytes, to: Destination, deadline: floa
             retry = "CERTIFICATE_VERIFY_FAILED" not in problem
         yield False, problem
         if not retry or attempt == _ATTEMPTS - 1 or time.monotonic() + pause > deadline:
-            raise PreflightError(problem)
+            raise (_Stumbled if status in (400, 500) else PreflightError)(problem)
         time.sleep(pause)

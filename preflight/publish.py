@@ -13,7 +13,7 @@ from functools import partial
 
 from .config import Settings
 from .errors import PreflightError, UsageError, did_you_mean
-from .outputs import FORMATS, OWN_EXIT_CODES, render
+from .outputs import FORMATS, render
 from .outputs.text import printable
 from .report import Report
 from .runner import finish_regardless, run_one
@@ -42,8 +42,6 @@ class Publisher:
     def __init__(self, settings: Settings) -> None:
         self.format = _known_format("--format", settings.format or _format_of_host())
         self._quiet = settings.quiet
-        if settings.node_fault_exit and self.format in OWN_EXIT_CODES:
-            raise UsageError(f"--format {self.format} has exit codes of its own, so --node-fault-exit cannot apply")
         self._files: list[tuple[str, str]] = []
         for output in settings.output:
             name, _, path = output.partition("=")

@@ -55,6 +55,10 @@ class Registry:
         checked = [fault for check in of(Check) for fault in check.faults]
         faults = _merged(self.faults, [(fault.id, fault) for fault in of(Fault) + checked])
         thresholds = _merged(self.thresholds, [(threshold.name, threshold) for threshold in of(Threshold)])
+        for threshold in of(Threshold):
+            if not isinstance(threshold.default, str):
+                raise TypeError(f"the default of the threshold {threshold.name} must be text, as a user would type it")
+            threshold.kind.parse(threshold.default)
         provided = {probe.facts for probe in probes.values()}
         if len(provided) < len(probes):
             raise ValueError("two probes share one facts class")

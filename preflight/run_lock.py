@@ -20,7 +20,7 @@ _DYING_SECONDS = 1.0  # handing a GPU back takes a killed process a moment
 
 
 class RunLock:
-    """Held until the process ends. Workers do not inherit it."""
+    """Workers do not inherit it."""
 
     def __init__(self, descriptor: int, path: str, until: float) -> None:
         self._descriptor = descriptor
@@ -38,6 +38,9 @@ class RunLock:
         os.ftruncate(descriptor, 0)
         for group in survivors:
             self.note(group, groups[group])
+
+    def release(self) -> None:
+        os.close(self._descriptor)
 
     def note(self, group: int, probe: str) -> None:
         try:

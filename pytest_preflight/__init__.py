@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+if TYPE_CHECKING:
+    from preflight import Report
+
 Needs = tuple[str, ...]
 
-#: For each set of needs: the kind of trouble (unfit or error) and its reason, or None.
-_VERDICTS = pytest.StashKey["dict[Needs, tuple[str, str] | None]"]()
-_SHARED_REPORT = pytest.StashKey[str]()
+
+class _State:
+    """Not in pytest's stash, which would break every run under a pytest before 7."""
+
+    def __init__(self) -> None:
+        #: For each set of needs: the kind of trouble (unfit or error) and its reason, or None.
+        self.troubles: dict[Needs, tuple[str, str] | None] = {}
+        self.own_report = ""
+
+
+def _state(config: pytest.Config) -> _State:
+    state: _State = vars(config).setdefault("_preflight", _State())
+    return state
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,12 +49,15 @@ def _report_path(config: pytest.Config) -> str:
     import tempfile
 
     own = os.path.join(tempfile.gettempdir(), f"preflight-{os.urandom(12).hex()}.json")
-    return getattr(config, "workerinput", {}).get("preflight_report") or config.stash.setdefault(_SHARED_REPORT, own)
+    if given := getattr(config, "workerinput", {}).get("preflight_report"):
+        return str(given)
+    _state(config).own_report = _state(config).own_report or own
+    return _state(config).own_report
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    with suppress(KeyError, OSError):
-        os.unlink(config.stash[_SHARED_REPORT])
+    with suppress(OSError):
+        os.unlink(_state(config).own_report)
 
 
 def _needs(item: pytest.Item) -> Needs | None:
@@ -55,7 +71,25 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     """Before any test has had the chance to take a GPU."""
     wanted = list(dict.fromkeys(needs for item in session.items if (needs := _needs(item)) is not None))
     if wanted and not session.config.option.collectonly:
-        session.config.stash[_VERDICTS] = dict(_judge(session.config, wanted))
+        _state(session.config).troubles = dict(_judge(session.config, wanted))
+
+
+def _probe(wanted: list[Needs], config: str | None) -> Report:
+    import preflight
+
+    def check(sets: list[Needs], *only: str) -> Report:
+        texts = dict.fromkeys(text for needs in sets for text in needs)
+        return preflight.check(*texts, keep_going=True, config=config, only=only)
+
+    with suppress(preflight.UsageError):
+        return check(wanted)
+    # A misspelt mark must fail only its own tests, which it does when they are judged.
+    valid = []
+    for needs in wanted:
+        with suppress(preflight.UsageError):
+            check([needs], "system")
+            valid.append(needs)
+    return check(valid)
 
 
 def _judge(config: pytest.Config, wanted: list[Needs]) -> Iterator[tuple[Needs, tuple[str, str] | None]]:
@@ -69,8 +103,7 @@ def _judge(config: pytest.Config, wanted: list[Needs]) -> Iterator[tuple[Needs, 
         fcntl.flock(shared, fcntl.LOCK_EX)
         try:
             if not os.path.getsize(path):
-                everything = dict.fromkeys(text for needs in wanted for text in needs)
-                shared.write(render("json", preflight.check(*everything, keep_going=True, config=named)))
+                shared.write(render("json", _probe(wanted, named)))
         except preflight.PreflightError as error:
             yield from ((needs, ("error", str(error))) for needs in wanted)
             return
@@ -84,8 +117,22 @@ def _judge(config: pytest.Config, wanted: list[Needs]) -> Iterator[tuple[Needs, 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     needs = _needs(item)
-    if needs is not None and (trouble := item.config.stash[_VERDICTS][needs]):
+    if needs is not None and (trouble := _state(item.config).troubles[needs]):
         kind, reason = trouble
         if kind == "error" or item.config.getoption("preflight_fail"):
             pytest.fail(f"preflight: {reason}", pytrace=False)
         raise pytest.skip.Exception(f"preflight: {reason}", _use_item_location=True)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    """An xfail mark must not swallow our failure."""
+    report = (yield).get_result()
+    if (
+        hasattr(report, "wasxfail")
+        and call.when == "setup"
+        and call.excinfo
+        and str(call.excinfo.value).startswith("preflight: ")
+    ):
+        del report.wasxfail
+        report.outcome = "failed"

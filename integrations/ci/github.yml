@@ -5,10 +5,12 @@ jobs:
     runs-on: self-hosted
     steps:
       - uses: actions/checkout@v4
+        with:
+          submodules: true
       # With preflight as a submodule; a published copy is OWNER/REPOSITORY@REF.
       - uses: ./preflight
         with:
           require: |
             gpus>=2
             shm>=1G
-      - run: pytest
+      - run: pytest tests

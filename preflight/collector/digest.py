@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import Unknown, describe
-from ..facts import Facts
+from ..facts import NOT_CHOSEN, Facts
 from ..outputs.problems import cut, problems
 from ..outputs.text import printable
 from ..plugin import Measure, Portrait
@@ -16,6 +16,8 @@ from ..report import Report
 from .stored import NodeFacts, compact
 
 _MOST_CAUSES = 20
+#: Tags a node whose report comes from a run with --only, which may have looked past its fault.
+NARROW = "|narrow|"
 
 
 def portray(registry: Registry, facts: Facts) -> Portrait:
@@ -64,8 +66,9 @@ def node_columns(
     facts = NodeFacts(registry.probe_names, text)
     portrait = portray(registry, facts)
     alarms = {item.id: item for item in reversed(report.findings) if item.severity != "info"}
-    causes = [[printable(cut(text, 300)) for text in (item.id, item.severity, item.fix)] for item in alarms.values()]
+    causes = [[cut(printable(text), 300) for text in (item.id, item.severity, item.fix)] for item in alarms.values()]
     tags = [tag("finding", name) for name in alarms] + [tag("label", "=".join(pair)) for pair in report.labels.items()]
+    tags += [NARROW] if any(probe.error == NOT_CHOSEN for probe in report.probes.values()) else []
     quick = (measure for measure in registry.measures.values() if not (measure.argument or measure.job_only))
     readings = {"": __version__, **{measure.name: read(measure, facts, "") for measure in quick}}
     columns = {

@@ -9,8 +9,10 @@ from typing import Annotated, NamedTuple
 from fastapi import HTTPException, Request
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
 
+from .. import __version__
 from ..report import SCHEMA_VERSION, Report
 from ..saved import adapter
+from ..values import version_numbers
 
 MOST_BYTES = 4 * 2**20
 MOST_DEPTH = 32
@@ -41,6 +43,11 @@ class Envelope(BaseModel):
     host: _Host
     verdict: str
     mode: str = "job"
+    version: str = ""
+
+    @property
+    def is_newer(self) -> bool:
+        return self.schema_version > SCHEMA_VERSION or version_numbers(self.version) > version_numbers(__version__)
 
 
 class Submission(NamedTuple):
@@ -79,7 +86,7 @@ def parse(body: bytes, encoding: str) -> Submission:
         envelope = Envelope.model_validate(document)
         return Submission(envelope, text, adapter(Report).validate_python(document))
     except ValidationError as error:
-        if envelope and envelope.schema_version > SCHEMA_VERSION:
+        if envelope and envelope.is_newer:
             return Submission(envelope, text, None)
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "top level"

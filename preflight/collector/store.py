@@ -6,6 +6,7 @@ import time
 
 import sqlalchemy as sa
 
+from ..outputs.problems import problems
 from ..registry import Registry
 from ..report import EXIT_CODES
 from . import digest
@@ -13,12 +14,22 @@ from .database import Database, changes, nodes, reports
 from .intake import Submission
 from .stored import compact, pack
 
+_MOST_SKEW_SECONDS = 3600
 _NODE = (
-    sa.select(nodes.c.state, nodes.c.created, nodes.c.report_id)
+    sa.select(nodes.c.state, nodes.c.created, nodes.c.report_id, nodes.c.tags)
     .where(nodes.c.name == sa.bindparam("node"))
     .with_for_update()
 )
 _UPDATE_NODE = sa.update(nodes).where(nodes.c.name == sa.bindparam("node"))
+
+
+def _verdict(submission: Submission) -> str:
+    """What it would have been without --warn-only."""
+    verdict, report = submission.envelope.verdict, submission.report
+    levels = {problem.level for problem in problems(report)} if report and verdict == "warn" else set()
+    return next(
+        (level for level in ("fail", "unknown") if level in levels), verdict if verdict in EXIT_CODES else "unknown"
+    )
 
 
 class Store:
@@ -30,18 +41,22 @@ class Store:
         """Durable once it returns. False if a report with this id was there already."""
         envelope, now = submission.envelope, time.time()
         is_node, name = envelope.mode == "node", envelope.host.name
-        verdict = envelope.verdict if envelope.verdict in EXIT_CODES else "unknown"
+        verdict = _verdict(submission)
         columns, gauges = digest.node_columns(self._registry, submission.report if is_node else None, submission.text)
         # A clock that runs ahead must not let one report outrank all later ones.
         times = {"created": min(envelope.created.timestamp(), now), "received": now}
         shared = {**times, "problem": digest.worst_problem(submission.report)}
         row = {**shared, "id": envelope.id, "node": name, "mode": "node" if is_node else "job", "verdict": verdict}
         row |= {"gauges": compact(gauges), "at_change": False, "body": pack(submission.text)}
+        # An old report from a spool says nothing of now.
+        heard = {"received": min(now, times["created"] + _MOST_SKEW_SECONDS)}
         with self._database.writing() as connection:
             if not connection.execute(self._new_report, row).rowcount:
                 return False
             if is_node:
-                self._advance(connection, name, {**columns, **shared, "state": verdict, "report_id": envelope.id})
+                self._advance(
+                    connection, name, {**columns, **shared, **heard, "state": verdict, "report_id": envelope.id}
+                )
         return True
 
     def _advance(self, connection: sa.Connection, name: str, new: dict[str, object]) -> None:
@@ -50,7 +65,8 @@ class Store:
             self.record_change(connection, name, "", "", new)
             return
         old = old or connection.execute(_NODE, {"node": name}).one()  # another replica was first
-        if old.created > new["created"]:
+        is_glance = digest.NARROW in str(new["tags"]) and digest.NARROW not in old.tags and old.state != "stale"
+        if old.created > new["created"] or (is_glance and new["state"] != "fail"):
             return
         changed = old.state != new["state"]
         connection.execute(_UPDATE_NODE, {**new, "node": name, **({"since": new["created"]} if changed else {})})

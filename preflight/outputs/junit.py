@@ -27,7 +27,8 @@ def render(report: Report) -> str:
             case("requirements", text.printable(outcome.requirement), "", "", "")
     for problem in problems(report):
         group = "findings" if problem.title == problem.finding else "requirements"
-        case(group, problem.title, problem.level, problem.cause, f"{problem.cause}\n{problem.fix}".strip())
+        level = "warn" if report.verdict == "warn" else problem.level  # under --warn-only nothing fails
+        case(group, problem.title, level, problem.cause, f"{problem.cause}\n{problem.fix}".strip())
     level = report.verdict if report.verdict in ("fail", "unknown") else "warn"
     case("run", "verdict", level, text.verdict_line(report).text, text.render(report))
     counts = {"tests": len(suite), "failures": len(suite.findall("*/failure")), "errors": len(suite.findall("*/error"))}

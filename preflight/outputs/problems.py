@@ -29,7 +29,11 @@ def problems(report: Report) -> list[Problem]:
     others = [item for item in report.findings if item.summary not in told and item.id != "node.requirement-unmet"]
     found += [Problem("fail", item.id, item.summary, item.fix, item.id) for item in others if item.severity == "fail"]
     unknown = [outcome for outcome in report.requirements if outcome.status == "unknown"]
-    found += [Problem("unknown", item.requirement, f"not known: {item.reason}", "", "") for item in unknown]
+    behind = {item.summary: (item.fix, item.id) for item in others}
+    for item in unknown:
+        found.append(
+            Problem("unknown", item.requirement, f"not known: {item.reason}", *behind.get(item.reason, ("", "")))
+        )
     # What could not be looked at is the reason for an unknown verdict, so it comes before other warnings.
     warnings = sorted((item for item in others if item.severity == "warn"), key=lambda item: item.id[:6] != "probe.")
     found += [Problem("warn", item.id, item.summary, item.fix, item.id) for item in warnings]
@@ -37,5 +41,5 @@ def problems(report: Report) -> list[Problem]:
 
 
 def cut(text: str, most_bytes: int) -> str:
-    data = text.encode()
+    data = text.encode(errors="replace")
     return text if len(data) <= most_bytes else data[: most_bytes - 3].decode(errors="ignore") + "..."

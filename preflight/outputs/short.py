@@ -19,7 +19,8 @@ def _reason(report: Report) -> str:
 
 def line(report: Report) -> str:
     fix = next((f"; fix: {cut(problem.fix, 300)}" for problem in problems(report)[:1] if problem.fix), "")
-    return f"{report.verdict.upper()} {_reason(report)}{fix}\n"
+    by_strict = report.verdict == "fail" and all(problem.level != "fail" for problem in problems(report))
+    return f"{report.verdict.upper()}{' by --strict:' * by_strict} {_reason(report)}{fix}\n"
 
 
 def nagios(report: Report) -> str:

@@ -39,7 +39,7 @@ def test_the_rules_of_a_nodes_state(start, database, report):
 def test_reports_of_newer_agents_and_odd_text_are_kept_whole(start, database, report):
     collector = start("--db", database)
     extended = report("fail", "a/b c", novelty={"x": [1, 2**70]}, labels={"odd": "\0\udc80\n"})
-    extended["findings"][0].update(summary="\0\udc80", colour="red")
+    extended["findings"][0].update(summary="\0\udc80", fix="\udcff", colour="red")
     future = report("pass", "gpu2", schema_version=2, probes=[1], verdict="degraded")
     collector.add(extended, future)
     assert [collector.get(f"/v1/reports/{item['id']}") for item in (extended, future)] == [extended, future]
@@ -106,3 +106,13 @@ def test_an_agents_token_posts_and_cannot_read(start, report, tmp_path):
 def test_it_refuses_to_start_wrongly(tmp_path, arguments, env, complaint):
     result = run([PREFLIGHT, "collector", *arguments], cwd=tmp_path, env=env)
     assert (result.code, complaint in result.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_lenient_narrow_or_ancient_run_does_not_make_a_node_look_well(start, two_gpus, report):
+    collector = start()
+    two_gpus.gpus[0]["ecc"] = 1
+    for arguments in (["--warn-only"], ["--only", "system"]):
+        assert two_gpus.run("--node", "--host-name", "gpu1", "--post", collector.url, *arguments).code == 0
+    collector.add(report("pass", "gpu2", 7 * 86400))
+    assert collector.states() == {"gpu1": "fail", "gpu2": "stale"}

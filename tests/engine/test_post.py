@@ -1,11 +1,13 @@
 import json
 import socket
 import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trustme
+from rig.command import eventually
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -116,3 +118,21 @@ def test_the_spool_is_bounded(machine, server):
         first.with_name(f"{number:020}.json.gz").symlink_to(first)
     assert "dropped 2 old reports" in machine.run("--post", server.url).stderr
     assert (len(spooled(machine)), spooled(machine)[0].name) == (2000, f"{2:020}.json.gz")
+
+
+def test_a_report_that_the_server_stumbles_over_does_not_silence_the_node(machine, server):
+    server.answers = [400, 400]
+    machine.run("--post", server.url)
+    latest = machine.run("--post", server.url).report["id"]
+    assert (server.posts[-1][2]["id"], len(spooled(machine))) == (latest, 1)
+
+
+def test_a_post_holds_no_lock_and_is_spooled_if_interrupted(machine, server):
+    server.answers = ["trickle"]
+    with subprocess.Popen(
+        machine.command("--lock", "lock", "--post", server.url), env=machine.env, cwd=machine.work
+    ) as posting:
+        assert eventually(lambda: server.posts)
+        assert machine.run("--lock", "lock", "--timeout", "10").code == 0
+        posting.terminate()
+    assert len(spooled(machine)) == 1

@@ -89,7 +89,8 @@ def test_each_consumer_gets_its_own_exit_codes(two_gpus, name, codes):
 
 
 def test_the_verdict_and_not_the_exit_code_starts_the_command(two_gpus):
-    assert "started" not in two_gpus.run("--format", "prometheus", "-r", "gpus>=3", "--", "/bin/echo", "started").stdout
+    result = two_gpus.run("--format", "prometheus", "-r", "gpus>=3", "--", "/bin/echo", "started")
+    assert (result.code, "started" in result.stdout) == (1, False)
 
 
 def test_the_short_formats_fit_their_hosts(troubled):
@@ -106,3 +107,9 @@ def test_a_node_fault_can_have_its_own_exit_code(two_gpus):
     assert two_gpus.run("--node-fault-exit", "75", "-r", "gpus>=2").code == 75
     assert two_gpus.run("--node-fault-exit", "75", "-r", "cpus>=1").code == 0
     assert two_gpus.run("--node-fault-exit", "75", "--format", "npd").code == 2
+
+
+def test_the_line_names_a_hung_probe_even_through_a_requirement(two_gpus):
+    """Slurm's health check goes by that."""
+    two_gpus.nvidia["fail_nvml"] = "hang"
+    assert "[probe.timeout]" in two_gpus.run("--node", "--timeout", "3", "--format", "line", "-r", "gpus>=2").stdout

@@ -84,13 +84,13 @@ def test_the_mark_skips_with_the_reason_and_probes_once(two_gpus, arguments):
 
 
 def test_under_the_option_it_fails_instead(two_gpus):
-    result = run_pytest(two_gpus, TESTS, "--preflight-fail")
+    result = run_pytest(two_gpus, TESTS.replace("class ", "@pytest.mark.xfail\nclass "), "--preflight-fail")
     assert (result.code, "2 passed, 1 error" in result.stdout) == (1, True)
 
 
 def test_a_misspelt_requirement_never_skips(two_gpus):
     result = run_pytest(two_gpus, TESTS.replace("gpus>=8", "gpsu>=8"))
-    assert (result.code, "did you mean gpus" in result.stdout, "skipped" in result.stdout) == (1, True, False)
+    assert (result.code, "did you mean gpus" in result.stdout, "2 passed, 1 error" in result.stdout) == (1, True, True)
 
 
 def test_unused_it_imports_nothing(machine):
