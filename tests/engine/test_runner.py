@@ -22,6 +22,7 @@ def test_a_hung_driver_is_unknown_wherever_its_faults_would_fail(two_gpus, argum
     assert eventually(lambda: not processes_with(two_gpus.folder))
 
 
+@pytest.mark.slow
 def test_one_hung_gpu_hides_no_other(two_gpus):
     two_gpus.gpus[0]["fail_memory"] = "hang"
     two_gpus.gpus[1]["remap_failed"] = 1

@@ -25,6 +25,7 @@ def test_systemd_accepts_the_units(machine):
     assert (len(verify), result.code, result.stderr) == (5, 0, "")
 
 
+@pytest.mark.slow
 def test_runs_take_turns(machine):
     machine.path("/run").mkdir()
     log = machine.work / "log"

@@ -109,6 +109,7 @@ def test_a_node_fault_can_have_its_own_exit_code(two_gpus):
     assert two_gpus.run("--node-fault-exit", "75", "--format", "npd").code == 2
 
 
+@pytest.mark.slow
 def test_the_line_names_a_hung_probe_even_through_a_requirement(two_gpus):
     """Slurm's health check goes by that."""
     two_gpus.nvidia["fail_nvml"] = "hang"

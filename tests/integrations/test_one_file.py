@@ -30,7 +30,8 @@ def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17_a
     (image / "lib").symlink_to("lib64")
     for folder in ("proc", "tmp", "dev"):
         (image / folder).mkdir()
-    os.mknod(image / "dev/urandom", stat.S_IFCHR | 0o644, os.makedev(1, 9))
+    for name, minor in (("random", 8), ("urandom", 9)):
+        os.mknod(image / "dev" / name, stat.S_IFCHR | 0o644, os.makedev(1, minor))
     (image / "tmp").chmod(0o1777)
     shutil.copy(one_file(), image / "preflight")
     (tmp_path / "image/preflight.toml").write_text("require = 'cpus>=1'")

@@ -54,6 +54,7 @@ def test_the_software_against_the_drivers_release(machine, version, alarms):
     assert machine.run().alarms == alarms
 
 
+@pytest.mark.slow
 def test_a_hung_hl_smi_is_unknown(machine):
     add_gaudi(machine, 2)
     machine.add_command("hl-smi", "sleep 999")

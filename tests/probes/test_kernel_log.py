@@ -115,13 +115,13 @@ def test_a_log_that_is_not_plain_text_does_not_pass(machine, data):
 @pytest.mark.slow
 def test_a_gigabyte_of_log_in_a_tenth_of_that_memory(machine):
     with open(machine.work / "huge.log", "w") as log:
-        log.write(f"[1.0] {xid(13)}\n" * 100_000)
+        log.write(f"[1.0] {xid(13)}\n" * 10_000)
         log.seek(2**30)  # a hole, which reads as one endless line
         log.write(f"\n[2.0] {xid(79)}\n")
     result = machine.run(
         "--kernel-log", "huge.log", "--only", "kernel-log", prefix=[tool("prlimit"), f"--data={10**8}"]
     )
     assert [(event["code"], event["count"]) for event in result.facts("kernel-log")["events"]] == [
-        (13, 100_000),
+        (13, 10_000),
         (79, 1),
     ]

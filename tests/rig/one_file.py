@@ -10,7 +10,11 @@ from .components import FOLDER, REPOSITORY, python_of
 
 def one_file():
     python = python_of("packer")
-    sources = [path for name in ("preflight", "probes", "packaging") for path in sorted((REPOSITORY / name).rglob("*"))]
+    sources = [
+        path
+        for name in ("preflight", "preflight_start", "probes", "packaging")
+        for path in sorted((REPOSITORY / name).rglob("*"))
+    ]
     sources = [path for path in [*sources, REPOSITORY / "pyproject.toml"] if path.is_file() and path.suffix != ".pyc"]
     target = FOLDER / "one-file" / hashlib.sha256(b"".join(map(type(FOLDER).read_bytes, sources))).hexdigest()[:16]
     target.parent.mkdir(exist_ok=True)
