@@ -59,7 +59,7 @@ class Host:
         try:
             with open(self.path(path), "rb", buffering=-1 if most_bytes >= 0 else 0) as file:
                 return file.read(most_bytes).decode(errors="replace").strip()
-        except OSError:
+        except (OSError, ValueError):  # the latter for a NUL in a name that was read from a damaged file
             return None
 
     def read_int(self, path: str, base: int = 10) -> int | None:
@@ -73,7 +73,7 @@ class Host:
     def entries(self, path: str) -> list[str]:
         try:
             return sorted(os.listdir(self.path(path)))
-        except OSError:
+        except (OSError, ValueError):
             return []
 
     def exists(self, path: str) -> bool:

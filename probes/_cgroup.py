@@ -33,7 +33,7 @@ class Cgroup:
         """The limit, and how many more tasks may start."""
         limits, headroom = [], []
         for folder in self._folders("pids"):
-            if (limit := self._host.read_int(f"{folder}/pids.max")) is not None:
+            if (limit := self._host.read_int(f"{folder}/pids.max")) is not None and limit >= 0:
                 limits.append(limit)
                 headroom.append(max(limit - (self._host.read_int(f"{folder}/pids.current") or 0), 0))
         return min(limits, default=UNLIMITED), min(headroom, default=UNLIMITED)

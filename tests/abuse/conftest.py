@@ -23,6 +23,7 @@ def everything(two_gpus):
     add_amd(two_gpus, 1)
     add_gaudi(two_gpus, 2)
     add_rdma(two_gpus, ["mlx5_0"])
+    two_gpus.load_module("nvidia_peermem")
     add_torch(two_gpus.add_python())
     two_gpus.write("/proc/self/cgroup", "0::/")
     for name, value in {"memory.max": 2**34, "cpu.max": "max 100000", "pids.max": "max"}.items():

@@ -48,7 +48,7 @@ CASES = [(name, misdeed) for name in PASSIVE for misdeed in MISDEEDS]
 )
 def test_a_broken_probe_passes_nothing_and_blames_nobody(everything, name, misdeed):
     (everything.work / "sabotage.py").write_text(SABOTAGE.format(name=name, misdeed=MISDEEDS[misdeed]))
-    everything.configure("plugins = 'sabotage.py'")
+    everything.configure("plugins = 'sabotage.py'\nthresholds.memlock.min = 0")
     result = everything.run("-r", NEVER_MET, "--timeout", "4" if misdeed in ("hangs", "floods") else "40")
     assert result.status(name) in ("timeout", "crashed", "error")
     assert [item["requirement"] for item in result.report["requirements"] if item["status"] == "met"] == []
