@@ -5,8 +5,8 @@ The supervising process starts no thread, so forking stays safe.
 
 from __future__ import annotations
 
+import _pickle as pickle  # the rest of that module is slow to import, and unused
 import os
-import pickle
 import select
 import signal
 import time

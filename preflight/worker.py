@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import _pickle as pickle  # the rest of that module is slow to import, and unused
 import _thread
 import math
 import os
-import pickle
 import select
 import signal
 import sys

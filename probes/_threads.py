@@ -19,6 +19,18 @@ def side_by_side(
     work: Callable[[Item], Result], items: Sequence[Item], *, at_once: int = 16, timeout: float | None = None
 ) -> Iterator[tuple[Item, Result]]:
     """Each item with its result, as they finish. After `timeout`, the rest are left behind."""
+    return (pair for batch in in_batches(work, items, 0, at_once=at_once, timeout=timeout) for pair in batch)
+
+
+def in_batches(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    lull: float,
+    *,
+    at_once: int = 16,
+    timeout: float | None = None,
+) -> Iterator[list[tuple[Item, Result]]]:
+    """As `side_by_side`, but results that follow each other within `lull` seconds come together."""
     waiting: SimpleQueue[Item] = SimpleQueue()
     finished: SimpleQueue[tuple[Item, Any, BaseException | None]] = SimpleQueue()
     for item in items:
@@ -41,11 +53,21 @@ def side_by_side(
         except RuntimeError:  # at the pids limit
             drain()
     until = None if timeout is None else time.monotonic() + timeout
-    for _ in items:
+    batch: list[tuple[Item, Result]] = []
+    left = len(items)
+    while left:
+        patience = lull if batch else None if until is None else max(until - time.monotonic(), 0)
         try:
-            item, result, error = finished.get(timeout=None if until is None else max(until - time.monotonic(), 0))
+            item, result, error = finished.get(timeout=patience)
         except Empty:
-            return
+            if not batch:
+                return
+            yield batch
+            batch = []
+            continue
         if error:
+            yield batch
             raise error
-        yield item, result
+        batch.append((item, result))
+        left -= 1
+    yield batch

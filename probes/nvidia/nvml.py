@@ -13,7 +13,7 @@ from typing import Any, cast
 from preflight import CALLER_VARIABLE, Facts, Host, probe
 
 from .._loader import file_version, mapped
-from .._threads import side_by_side
+from .._threads import in_batches
 from ..pci import sysfs_address
 from . import facts as codes
 from .facts import Gpu, MigDevice, Nvidia, Process
@@ -28,6 +28,7 @@ _LACKS_THE_CALL = (13, 25)
 _NO_FAULT = (2, codes.NOT_SUPPORTED, codes.NO_PERMISSION, codes.NOT_FOUND, 7, 21, *_LACKS_THE_CALL)
 _MOST_NVLINKS = 36
 _RECOVERY_ACTION_FIELD = 230
+_LULL_SECONDS = 0.05
 _RESAMPLE_SECONDS = 0.1
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
@@ -68,10 +69,10 @@ def read_nvidia(host: Host, facts: Facts) -> Iterator[Nvidia]:
     cuda = system.call("cuda", "nvmlSystemGetCudaDriverVersion_v2 nvmlSystemGetCudaDriverVersion")
     nvidia.cuda_version = cuda_version(cuda) if cuda else None
     yield nvidia
-    for _, gpu in side_by_side(lambda index: _read_gpu(pynvml, host, index), range(count)):
-        nvidia.gpus = sorted([*nvidia.gpus, gpu], key=lambda gpu: gpu.index)
-        if count <= 16 or len(nvidia.gpus) % 8 in (0, count % 8):  # each frame holds all so far
-            yield nvidia
+    # What has been read is sent at each lull, so that a GPU that hangs hides no other.
+    for batch in in_batches(lambda index: _read_gpu(pynvml, host, index), range(count), _LULL_SECONDS):
+        nvidia.gpus = sorted([*nvidia.gpus, *(gpu for _, gpu in batch)], key=lambda gpu: gpu.index)
+        yield nvidia
     system.call("shutdown", "nvmlShutdown")
 
 

@@ -1,4 +1,4 @@
-"""Plants one bug at a time in a copy of the checks, and sees that the tests fail: .venv/bin/python THIS_FILE"""
+"""Plants one bug at a time in a copy of the checks, and sees that the tests fail: run it with .venv/bin/python."""
 
 import os
 import shutil

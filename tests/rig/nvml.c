@@ -140,3 +140,15 @@ int nvmlDeviceGetGpuFabricInfoV(void *handle, struct { uint version; char uuid[1
     out->health = number(DEVICE, "fabric_health", 0xAA);
     return 0;
 }
+
+/* preflight calls none of these. The tools that the benchmark compares it with do. */
+#define UNSUPPORTED(name) int nvmlDeviceGet##name(void) { return NOT_SUPPORTED; }
+UNSUPPORTED(FanSpeed)
+UNSUPPORTED(UtilizationRates)
+UNSUPPORTED(EncoderUtilization)
+UNSUPPORTED(DecoderUtilization)
+UNSUPPORTED(PowerUsage)
+UNSUPPORTED(EnforcedPowerLimit)
+UNSUPPORTED(GraphicsRunningProcesses_v3)
+UNSUPPORTED(MemoryInfo)
+int nvmlDeviceGetIndex(void *handle, uint *out) { *out = DEVICE; return 0; }

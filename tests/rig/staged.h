@@ -1,4 +1,5 @@
 /* Settings for the stand-in libraries: lines of KEY=VALUE in the file that $STAGED_NVIDIA names. */
+#define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,6 +7,8 @@
 #include <unistd.h>
 
 static char settings[1 << 20] = "\n";
+/* Where each device's lines lie, so that a look-up costs the same however many there are. */
+static struct { const char *start, *end; } lines[8001];
 
 __attribute__((constructor)) static void read_settings(void) {
     FILE *file = fopen(getenv("STAGED_NVIDIA") ? getenv("STAGED_NVIDIA") : "", "r");
@@ -13,13 +16,19 @@ __attribute__((constructor)) static void read_settings(void) {
     size_t size = fread(settings + 1, 1, sizeof settings - 2, file);
     settings[size + 1] = 0;
     fclose(file);
+    for (const char *line = settings, *next; (next = strchr(line + 1, '\n')); line = next) {
+        long at = atol(line + 1) + 1;
+        lines[at].start = lines[at].start ? lines[at].start : line;
+        lines[at].end = next;
+    }
 }
 
 /* A device is GPU n, or MIG device m of GPU n as (m + 1) * 1000 + n, or the system as -1. */
 static const char *setting(long device, const char *key) {
     char needle[128];
     snprintf(needle, sizeof needle, "\n%ld.%s=", device, key);
-    const char *found = strstr(settings, needle);
+    const char *start = lines[device + 1].start;
+    const char *found = start ? memmem(start, lines[device + 1].end - start, needle, strlen(needle)) : NULL;
     return found ? found + strlen(needle) : NULL;
 }
 
