@@ -6,6 +6,7 @@ import _pickle as pickle  # the rest of that module is slow to import, and unuse
 import _thread
 import math
 import os
+import resource
 import select
 import signal
 import sys
@@ -42,6 +43,7 @@ def run(work: Work, results: int, noise: int, lifeline: int, deadline: float) ->
 
 def _detach(results: int, noise: int, lifeline: int) -> None:
     os.setpgid(0, 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a driver that crashes must not leave a core in the job's folder
     for number in (*ENDING_SIGNALS, signal.SIGALRM):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -33,8 +33,9 @@ def test_one_hung_gpu_hides_no_other(two_gpus):
 
 def test_a_crashed_driver_is_unknown(two_gpus):
     two_gpus.nvidia["fail_nvml"] = "crash"
-    result = two_gpus.require("gpus>=2")
+    result = two_gpus.require("gpus>=2", prefix=["/bin/sh", "-c", 'ulimit -c "$(ulimit -Hc)"; exec "$@"', "sh"])
     assert (result.code, result.status("nvidia"), result.status("nvidia.cuda")) == (3, "crashed", "ok")
+    assert list(two_gpus.work.iterdir()) == []  # no core
     assert "SIGSEGV" in result.finding("probe.failed")["summary"]
 
 

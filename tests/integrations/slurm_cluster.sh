@@ -1,6 +1,7 @@
 # Starts real Slurm with one node, then waits. It must run in private PID, mount, network and UTS namespaces.
 # $1: a folder for its files. $2: the folder that stands in for /usr/local/bin. $3: the folder with our scripts.
 set -e
+cd "$1"
 hostname gpu0
 ip link set lo up
 ip address add 127.0.0.2 dev lo # or name look-ups fail
