@@ -33,8 +33,10 @@ class Interrupted(BaseException):
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, worker.ENDING_SIGNALS)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     try:
+        # A signal that came just before is raised by this very call, with the mask already set.
+        signal.pthread_sigmask(signal.SIG_BLOCK, worker.ENDING_SIGNALS)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
