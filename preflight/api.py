@@ -25,11 +25,9 @@ class NotFit(PreflightError):
         self.report = report
 
     def __str__(self) -> str:
-        from .outputs.problems import problems
+        from .outputs.problems import decisive, problems
 
-        found = problems(self.report)
-        decisive = [problem for problem in found if problem.level != "warn"] or found
-        return "\n".join(f"{problem}; fix: {problem.fix}" if problem.fix else str(problem) for problem in decisive)
+        return "\n".join(problem.with_fix() for problem in decisive(problems(self.report)))
 
 
 def check(

@@ -54,10 +54,11 @@ def _parser() -> Parser:
 
 
 def _tokens(path: str | None, variable: str) -> list[str]:
-    tokens = (config.read_text(path) if path else os.environ.get(variable, "").replace(",", " ")).split()
+    text = config.read_text(path) if path else os.environ.get(variable, "").replace(",", " ")
+    tokens = text.split()
     if path and not tokens:
         raise UsageError(f"{path}: the token file is empty")
-    if path and any(len(line.split()) > 1 for line in config.read_text(path).splitlines()):
+    if path and any(len(line.split()) > 1 for line in text.splitlines()):
         raise UsageError(f"{path}: each line must be one token, with no comment or space")
     return tokens
 

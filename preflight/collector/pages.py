@@ -86,8 +86,9 @@ def router(fleet: Fleet) -> APIRouter:
     def node_page(name: str) -> Response:
         if not (name.isprintable() and (node := fleet.node(name))):
             raise HTTPException(404, f"there is no node named {printable(name)}")
-        report, timeline = _report(fleet, node["report_id"]), fleet.changes(name, None, _MOST_ROWS)
-        devices = digest.portray(fleet.registry, fleet.facts(fleet.body(node["report_id"]))).devices
+        body, timeline = fleet.body(node["report_id"]), fleet.changes(name, None, _MOST_ROWS)
+        report = report_of(body)
+        devices = digest.portray(fleet.registry, fleet.facts(body)).devices
         history = fleet.reports("node", name, None, 500)[::-1]
         turn, changed = _last_turn_for_the_worse(fleet, timeline)
         values = {
@@ -103,16 +104,11 @@ def router(fleet: Fleet) -> APIRouter:
     return routes
 
 
-def _report(fleet: Fleet, report_id: str) -> Any:
-    body = fleet.body(report_id)
-    return report_of(body) if body else None
-
-
 def _last_turn_for_the_worse(fleet: Fleet, timeline: list[dict[str, Any]]) -> tuple[Any, Optional[list[Change]]]:
     """That change, and what differs across it; None for the latter once retention has taken the reports."""
     for change in timeline:
         if change["old"] and change["new"] not in ("pass", "stale"):
-            old, new = (_report(fleet, change[name]) for name in ("previous_id", "report_id"))
+            old, new = (report_of(fleet.body(change[name])) for name in ("previous_id", "report_id"))
             if not (old and new):
                 return change, None
             if STATES.index(new.verdict) < STATES.index(old.verdict):

@@ -28,8 +28,10 @@ def unpack(body: bytes) -> str:
     return zlib.decompress(body).decode()
 
 
-def report_of(body: bytes) -> Report | None:
-    """None for a report of a schema that we cannot read."""
+def report_of(body: bytes | None) -> Report | None:
+    """None for a report that is gone, or of a schema that we cannot read."""
+    if not body:
+        return None
     with suppress(ValidationError):
         report: Report = adapter(Report).validate_python(json.loads(unpack(body)))
         return report

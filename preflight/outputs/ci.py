@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..report import Report
 from . import text
-from .problems import cut, problems
+from .problems import cut, decisive, problems
 
 #: GitHub drops annotations beyond ten of a type, and cuts each at 4096 characters.
 _MOST = 10
@@ -21,10 +21,10 @@ def _annotations(report: Report) -> Iterator[tuple[str, str, str]]:
     """Type, title and message. A run that passes has no errors; one that fails has at least one."""
     found = [] if report.spokesman else problems(report)
     passed = report.verdict in ("pass", "warn")
-    errors = [] if passed else [item for item in found if item.level != "warn"] or found
+    errors = [] if passed else decisive(found)
     for kind, items in (("error", errors), ("warning", [item for item in found if item not in errors])):
         for item in items[:_MOST]:
-            yield kind, item.title, cut(f"{item}\nfix: {item.fix}" if item.fix else str(item), _MOST_BYTES)
+            yield kind, item.title, cut(item.with_fix("\n"), _MOST_BYTES)
 
 
 def github(report: Report) -> str:

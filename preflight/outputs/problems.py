@@ -21,6 +21,9 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         return self.cause if self.title == self.finding else f"{self.title}: {self.cause}"
 
+    def with_fix(self, separator: str = "; ") -> str:
+        return f"{self}{separator}fix: {self.fix}" if self.fix else str(self)
+
 
 def problems(report: Report) -> list[Problem]:
     unmet = [outcome for outcome in report.requirements if outcome.status == "unmet"]
@@ -38,6 +41,11 @@ def problems(report: Report) -> list[Problem]:
     warnings = sorted((item for item in others if item.severity == "warn"), key=lambda item: item.id[:6] != "probe.")
     found += [Problem("warn", item.id, item.summary, item.fix, item.id) for item in warnings]
     return [Problem(problem.level, *map(printable, problem[1:])) for problem in found]
+
+
+def decisive(found: list[Problem]) -> list[Problem]:
+    """Those that made a run fail. Where there are only warnings, it is they."""
+    return [problem for problem in found if problem.level != "warn"] or found
 
 
 def cut(text: str, most_bytes: int) -> str:
