@@ -8,10 +8,10 @@ from PyInstaller.utils.hooks import collect_submodules, copy_metadata
 
 found = Analysis(
     [os.path.join(SPECPATH, "one_file.py")],
-    hiddenimports=collect_submodules("preflight.outputs") + collect_submodules("preflight_probes"),
+    hiddenimports=collect_submodules("preflight", lambda name: not name.startswith("preflight.collector")) + collect_submodules("preflight_probes"),
     datas=copy_metadata("preflight-agent"),
-    # The probes are found by listing their folder, and some are sent to the job's Python as source.
-    module_collection_mode={"preflight_probes": "pyz+py"},
+    # Commands, formats and probes are found by listing their folders, and some are sent to the job's Python as source.
+    module_collection_mode=dict.fromkeys(["preflight.cli.commands", "preflight.publish.formats", "preflight_probes"], "pyz+py"),
     excludes=["curses", "pygments.lexers", "readline", "setuptools", "sqlite3", "tkinter"],
 )
 

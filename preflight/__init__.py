@@ -1,30 +1,50 @@
 """Says whether a GPU job can run on this machine. The names here are the public API; see docs/plugins.md."""
 
-from .api import CALLER_VARIABLE, NotFit, check, require
-from .errors import PreflightError, Unknown, UsageError
-from .facts import Facts, Threshold
-from .host import Completed, Host
-from .plugin import Argument, Fault, Observation, Portrait, Reading, detects, measure, portrait, probe, summary
-from .records import field, record
-from .report import Finding, Outcome, ProbeResult, Report, Severity
-from .values import (
-    COUNT,
-    FLAG,
-    NUMBER,
-    RATE,
-    SIZE,
-    TEXT,
-    UNLIMITED,
-    VERSION,
-    Kind,
-    Value,
-    duration,
-    plural,
-    version_numbers,
-    whole_number,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from .compat import keep_released_paths
+from .version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from .api import NotFit, check, require
+    from .model.devices import DeviceId
+    from .model.errors import NotVisible, PreflightError, Unknown, Unreadable, UsageError
+    from .model.report import CALLER_VARIABLE, Action, Finding, NotChecked, Outcome, ProbeResult, Report, Severity
+    from .model.values import (
+        COUNT,
+        FLAG,
+        NUMBER,
+        RATE,
+        SIZE,
+        TEXT,
+        UNLIMITED,
+        VERSION,
+        Kind,
+        Value,
+        duration,
+        plural,
+        version_numbers,
+        whole_number,
+    )
+    from .plugin.declarations import (
+        Argument,
+        FleetSummary,
+        Portrait,
+        Reading,
+        fleet_summary,
+        measure,
+        portrait,
+        probe,
+        summary,
+    )
+    from .plugin.extensions import Extension, Extensions
+    from .plugin.facts import Facts
+    from .plugin.faults import Fault, Observation, detects
+    from .plugin.host import Host
+    from .plugin.records import field, record
+    from .plugin.request import Request, RunContext, Threshold
+    from .process.command import Command, Completed
 
 __all__ = [
     "CALLER_VARIABLE",
@@ -36,14 +56,22 @@ __all__ = [
     "TEXT",
     "UNLIMITED",
     "VERSION",
+    "Action",
     "Argument",
+    "Command",
     "Completed",
+    "DeviceId",
+    "Extension",
+    "Extensions",
     "Facts",
     "Fault",
     "Finding",
+    "FleetSummary",
     "Host",
     "Kind",
+    "NotChecked",
     "NotFit",
+    "NotVisible",
     "Observation",
     "Outcome",
     "Portrait",
@@ -51,15 +79,19 @@ __all__ = [
     "ProbeResult",
     "Reading",
     "Report",
+    "Request",
+    "RunContext",
     "Severity",
     "Threshold",
     "Unknown",
+    "Unreadable",
     "UsageError",
     "Value",
     "check",
     "detects",
     "duration",
     "field",
+    "fleet_summary",
     "measure",
     "plural",
     "portrait",
@@ -70,3 +102,38 @@ __all__ = [
     "version_numbers",
     "whole_number",
 ]
+
+#: The modules that define those names, cheapest first. Each is imported when one of its names is first used.
+_MODULES = (
+    *("model.errors", "model.values", "model.devices", "model.report", "process.command"),
+    *("plugin.extensions", "plugin.request", "plugin.host", "plugin.facts", "plugin.faults", "plugin.declarations"),
+    *("plugin.records", "api"),
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
+    return globals().setdefault(name, next(getattr(module, name) for module in modules if hasattr(module, name)))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+keep_released_paths(
+    __name__,
+    {
+        "errors": ["model.errors"],
+        "explain": ["cli.commands.explain", "judge.catalogue"],
+        "facts": ["plugin.facts", "plugin.request"],
+        "host": ["plugin.host", "process.command"],
+        "outputs": ["publish.formats"],
+        "records": ["plugin.records"],
+        "registry": ["plugin.registry", "plugin.loading"],
+        "report": ["model.report"],
+        "requirements": ["config.requirements"],
+        "values": ["model.values"],
+    },
+)

@@ -1,20 +1,18 @@
-"""preflight from Python. A fresh interpreter does the work: forking a program with threads or CUDA would deadlock."""
+"""Runs preflight from Python. The work is done in a new interpreter, as forking after threads or CUDA can deadlock."""
 
 from __future__ import annotations
 
-import _thread
 import os
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from .errors import PreflightError, UsageError
-from .report import Report
+from .model.errors import PreflightError, UsageError
+from .model.report import CALLER_VARIABLE, EXIT_USAGE, Report
 
-#: Names the calling process, whose own use of a GPU makes it neither busy nor taken.
-CALLER_VARIABLE = "PREFLIGHT_CALLER"
+__all__ = ["CALLER_VARIABLE", "NotFit", "check", "require"]
 
 _START = "import sys; sys.path[:] = {!r}; from preflight.cli import run; run()"
-_PARSING = _thread.allocate_lock()  # the report's classes are completed at their first use
 
 
 class NotFit(PreflightError):
@@ -25,7 +23,7 @@ class NotFit(PreflightError):
         self.report = report
 
     def __str__(self) -> str:
-        from .outputs.problems import decisive, problems
+        from .publish.problems import decisive, problems
 
         return "\n".join(problem.with_fix() for problem in decisive(problems(self.report)))
 
@@ -45,52 +43,64 @@ def check(
     profile: str | None = None,
     saved_report: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Run preflight and return its report, whatever the verdict. Raises UsageError for a bad requirement.
+    """Runs preflight and returns its report, whatever the verdict. Raises UsageError for a bad requirement.
 
     The arguments are the command's options. The job's Python is this one unless `python` names another, and no
     config is read unless `config` or `profile` asks for one.
     """
-    import subprocess
-
-    from .saved import parse
-
-    if not all(isinstance(text, str) for text in requirements):
-        raise UsageError("give each requirement as a string of its own, as in check('gpus>=2', 'shm>=1G')")
-    values = {
+    options = {
         "python": python or (None if saved_report else sys.executable),
         "timeout": timeout,
-        "only": only if isinstance(only, str) else ",".join(only) or None,
-        "skip": skip if isinstance(skip, str) else ",".join(skip) or None,
+        "node": bool(node),
+        "deep": bool(deep),
+        "strict": bool(strict),
+        "keep_going": bool(keep_going),
+        "only": only,
+        "skip": skip,
         "root": root,
         "config": config or (None if profile else os.devnull),
         "profile": profile,
         "from": saved_report,
     }
-    flags = {"json": True, "node": node, "deep": deep, "strict": strict, "keep-going": keep_going}
-    search_path = [str(folder) for folder in sys.path if folder]
-    finished = subprocess.run(
-        [
-            *(sys.executable, "-c", _START.format(search_path)),
-            *(f"--require={text}" for text in requirements),
-            *(f"--{name}={value}" for name, value in values.items() if value is not None),
-            *(f"--{name}" for name, wanted in flags.items() if wanted),
-        ],
-        input="",
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        env={**os.environ, CALLER_VARIABLE: str(os.getpid())},
-    )
-    if not finished.stdout:
-        message = finished.stderr.replace("preflight: ", "").strip() or f"preflight ended with {finished.returncode}"
-        raise (UsageError if finished.returncode == 2 else PreflightError)(message)
-    with _PARSING:
-        return parse(finished.stdout, "the report")
+    return run_command(requirements, options, {**os.environ, CALLER_VARIABLE: str(os.getpid())})[0]
 
 
 def require(*requirements: str, **options: object) -> Report:
-    """As `check`, with its options, but raises NotFit unless the run passed."""
+    """Runs `check` with the same options, and raises NotFit unless the run passed."""
     report = check(*requirements, **options)  # type: ignore[arg-type]
     if report.verdict not in ("pass", "warn"):
         raise NotFit(report)
     return report
+
+
+def run_command(
+    requirements: Sequence[str],
+    options: Mapping[str, object],
+    env: Mapping[str, str],
+    cwd: str | os.PathLike[str] | None = None,
+) -> tuple[Report, str]:
+    """Runs the `preflight` command in a new interpreter, and returns its report and its stderr."""
+    from .model.saved import parse_report
+
+    if not all(isinstance(text, str) for text in requirements):
+        raise UsageError("give each requirement as a string of its own, as in check('gpus>=2', 'shm>=1G')")
+    command = [
+        sys.executable,
+        "-c",
+        _START.format([os.path.abspath(folder) for folder in sys.path if folder]),
+        "--json",
+    ]
+    command += [f"--require={text}" for text in requirements]
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if isinstance(value, Sequence) and not isinstance(value, str):
+            command += [f"{flag}={item}" for item in value]
+        elif value is not None and value is not False:
+            command.append(flag if value is True else f"{flag}={value}")
+    finished = subprocess.run(
+        command, input="", capture_output=True, encoding="utf-8", errors="replace", env=env, cwd=cwd
+    )
+    if not finished.stdout:
+        message = finished.stderr.replace("preflight: ", "").strip() or f"preflight ended with {finished.returncode}"
+        raise (UsageError if finished.returncode == EXIT_USAGE else PreflightError)(message)
+    return parse_report(finished.stdout, "the report"), finished.stderr

@@ -22,6 +22,8 @@ class _State:
         #: For each set of needs: the kind of trouble (unfit or error) and its reason, or None.
         self.troubles: dict[Needs, tuple[str, str] | None] = {}
         self.own_report = ""
+        #: The ids of the tests that this plug-in has failed.
+        self.failed: set[str] = set()
 
 
 def _state(config: pytest.Config) -> _State:
@@ -96,7 +98,7 @@ def _judge(config: pytest.Config, wanted: list[Needs]) -> Iterator[tuple[Needs, 
     import fcntl
 
     import preflight
-    from preflight.outputs import render
+    from preflight.publish.formats import render
 
     path, named = _report_path(config), config.getoption("preflight_config")
     with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as shared:
@@ -120,19 +122,15 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if needs is not None and (trouble := _state(item.config).troubles[needs]):
         kind, reason = trouble
         if kind == "error" or item.config.getoption("preflight_fail"):
+            _state(item.config).failed.add(item.nodeid)
             pytest.fail(f"preflight: {reason}", pytrace=False)
         raise pytest.skip.Exception(f"preflight: {reason}", _use_item_location=True)
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
     """An xfail mark must not swallow our failure."""
     report = (yield).get_result()
-    if (
-        hasattr(report, "wasxfail")
-        and call.when == "setup"
-        and call.excinfo
-        and str(call.excinfo.value).startswith("preflight: ")
-    ):
+    if hasattr(report, "wasxfail") and call.when == "setup" and item.nodeid in _state(item.config).failed:
         del report.wasxfail
         report.outcome = "failed"

@@ -12,12 +12,12 @@ from pydantic import AfterValidator, BaseModel
 from starlette.exceptions import HTTPException as AnyHttpException
 from starlette.requests import ClientDisconnect
 
-from .. import __version__
-from ..errors import UsageError
-from ..outputs.prometheus import gauge
-from ..outputs.text import printable
-from ..report import Report
-from ..saved import adapter
+from ..model.errors import UsageError
+from ..model.report import Report
+from ..model.saved import adapter
+from ..model.text import printable
+from ..publish.formats.prometheus import gauge
+from ..version import __version__
 from . import intake, pages
 from .access import Access
 from .fleet import Fleet, Selection, State

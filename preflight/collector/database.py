@@ -14,7 +14,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy.dialects import postgresql, sqlite
 
-from ..errors import UsageError
+from ..model.errors import UsageError
 
 metadata = sa.MetaData()
 

@@ -1,31 +1,45 @@
-"""What is worked out from a report as it arrives, so that no view of the fleet need open ten thousand of them."""
+"""Extracts from each arriving report what the fleet's views need, so that none has to open ten thousand reports."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
-from .. import __version__
-from ..errors import Unknown, describe
-from ..facts import NOT_CHOSEN, Facts
-from ..outputs.problems import cut, problems
-from ..outputs.text import printable
-from ..plugin import Measure, Portrait
-from ..registry import Registry
-from ..report import Report
-from .stored import NodeFacts, compact
+from ..judge.outcomes import why_not_measured
+from ..model import reasons
+from ..model.errors import Unknown
+from ..model.report import Report
+from ..model.text import printable, truncate
+from ..plugin.declarations import FleetSummary, Measure
+from ..plugin.facts import Facts
+from ..plugin.registry import Registry
+from ..plugin.request import Request
+from ..plugin.results import SavedResults
+from ..process import debug
+from ..publish.problems import problems
+from ..version import __version__
+from .stored import compact
 
-_MOST_CAUSES = 20
-#: Tags a node whose report comes from a run with --only, which may have looked past its fault.
-NARROW = "|narrow|"
+_MAX_CAUSES = 20
+#: Tags a node whose report comes from a run with --only, which may not have looked for its fault.
+PARTIAL_RUN = "|narrow|"
 
 
-def portray(registry: Registry, facts: Facts) -> Portrait:
+def node_facts(registry: Registry, report: Report | None) -> Facts:
+    """Returns a report's facts, to be judged as under --node."""
+    return registry.facts(Request(node=True), SavedResults(report.probes if report else {}))
+
+
+def summarize(registry: Registry, facts: Facts) -> FleetSummary:
+    """Joins the subjects' parts of the fleet summary. A part that cannot be worked out is left out."""
     parts = []
-    for portrayer in registry.portrayers:
-        with suppress(Exception):  # facts that are missing or odd only leave their part out
-            parts += [part] if (part := portrayer.portray(facts)) else []
-    return Portrait(
+    for summarizer in registry.fleet_summarizers:
+        try:
+            parts += [part] if (part := summarizer.summarize(facts)) else []
+        except Unknown:
+            continue
+        except Exception:
+            debug.log_traceback("a fleet summary failed")
+    return FleetSummary(
         printable(" + ".join(part.kind for part in parts if part.kind)),
         printable(" + ".join(part.model for part in parts if part.model)),
         {name: printable(value) for part in parts for name, value in part.traits.items() if value},
@@ -40,41 +54,44 @@ def portray(registry: Registry, facts: Facts) -> Portrait:
 
 
 def read(measure: Measure, facts: Facts, argument: str) -> Any:
-    """A reading as JSON would hold it, or the reason why it is unknown."""
+    """Returns a measure's value, detail and cause for storing as JSON, or the reason why it is unknown."""
     try:
         return measure.read(facts, argument)[:3]
     except Exception as error:
-        return str(error) if isinstance(error, Unknown) else f"it could not be measured: {describe(error)}"
+        return why_not_measured(error, measure.name)
 
 
 def worst_problem(report: Report | None) -> str:
     if report is None:
         return "the report is of a newer schema; upgrade the collector to read it"
-    return next((cut(str(problem), 300) for problem in problems(report)), "")
+    return next((truncate(str(problem), 300) for problem in problems(report)), "")
 
 
 def tag(kind: str, value: str) -> str:
+    """Encodes a label or a finding id so that it can be searched for in the column `tags`."""
     return f"|{kind} {compact(value)}|"
 
 
-def node_columns(
-    registry: Registry, report: Report | None, text: str
-) -> tuple[dict[str, str], dict[str, float | None]]:
-    """The derived columns of a node's row, and the gauges of its report."""
+def node_columns(registry: Registry, report: Report | None) -> tuple[dict[str, str], dict[str, float | None]]:
+    """Returns the derived columns of a node's row, and the gauges of its report."""
     if report is None:
         return {"kind": "", "model": "", "tags": "", "causes": "[]", "traits": "{}", "readings": "{}"}, {}
-    facts = NodeFacts(registry.probe_names, text)
-    portrait = portray(registry, facts)
+    facts = node_facts(registry, report)
+    summary = summarize(registry, facts)
     alarms = {item.id: item for item in reversed(report.findings) if item.severity != "info"}
-    causes = [[cut(printable(text), 300) for text in (item.id, item.severity, item.fix)] for item in alarms.values()]
+    causes = [
+        [truncate(printable(text), 300) for text in (item.id, item.severity, item.fix)] for item in alarms.values()
+    ]
     tags = [tag("finding", name) for name in alarms] + [tag("label", "=".join(pair)) for pair in report.labels.items()]
-    tags += [NARROW] if any(probe.error == NOT_CHOSEN for probe in report.probes.values()) else []
-    quick = (measure for measure in registry.measures.values() if not (measure.argument or measure.job_only))
-    readings = {"": __version__, **{measure.name: read(measure, facts, "") for measure in quick}}
+    tags += [PARTIAL_RUN] if any(probe.reason == reasons.NOT_SELECTED for probe in report.probes.values()) else []
+    simple = (measure for measure in registry.measures.values() if not (measure.argument or measure.job_only))
+    readings = {"": __version__, **{measure.name: read(measure, facts, "") for measure in simple}}
     columns = {
-        "kind": portrait.kind,
-        "model": portrait.model,
+        "kind": summary.kind,
+        "model": summary.model,
         "tags": "".join(tags),
-        "traits": compact(portrait.traits),
+        "traits": compact(summary.traits),
+        "causes": compact(causes[-_MAX_CAUSES:]),
+        "readings": compact(readings),
     }
-    return {**columns, "causes": compact(causes[-_MOST_CAUSES:]), "readings": compact(readings)}, dict(portrait.gauges)
+    return columns, dict(summary.gauges)

@@ -10,20 +10,21 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 
-from .. import __version__
-from ..outcomes import evaluate
-from ..outputs.text import printable
-from ..plugin import Reading
-from ..registry import Registry
-from ..requirements import Requirement, parse
+from ..config.requirements import parse
+from ..judge.outcomes import evaluate
+from ..model.requirements import Requirement
+from ..model.text import printable
+from ..plugin.declarations import Reading
+from ..plugin.registry import Registry
+from ..version import __version__
 from . import digest
+from .background import SILENT
 from .database import Database, changes, nodes, reports
-from .stored import NodeFacts, unpack
-from .upkeep import SILENT
+from .stored import report_of
 
 State = Literal["fail", "unknown", "stale", "warn", "pass"]
 STATES = get_args(State)
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 
 
 class Selection(NamedTuple):
@@ -38,7 +39,7 @@ class Fleet:
         self._database, self.registry, self._stale_seconds = database, registry, stale_seconds
 
     def _select(self, selection: Selection, *columns: Any) -> sa.Select[Any]:
-        """With the name and the state. Staleness is worked out here, so that it never waits for upkeep."""
+        """Builds a query for the name, the state and these columns. It works out staleness itself, with no delay."""
         silent = nodes.c.received < time.time() - self._stale_seconds
         state = sa.case((silent, "stale"), else_=nodes.c.state)
         derived = {
@@ -83,7 +84,7 @@ class Fleet:
             for finding, severity, fix in json.loads(causes) if state != "stale" else ():
                 groups.setdefault((severity, finding), (fix, []))[1].append(name)
         found: list[dict[str, Any]] = [
-            {"id": finding, "severity": severity, "count": len(names), "nodes": names[:_MOST_NAMES], "fix": fix}
+            {"id": finding, "severity": severity, "count": len(names), "nodes": names[:_MAX_NAMES], "fix": fix}
             for (severity, finding), (fix, names) in groups.items()
         ]
         return sorted(found, key=lambda cause: (cause["severity"], -cause["count"], cause["id"]))
@@ -119,9 +120,15 @@ class Fleet:
                     found.append({**about, "value": value, "nodes": chosen})
         return found
 
-    def qualify(self, selection: Selection, texts: list[str]) -> dict[str, list[dict[str, Any]]]:
+    def qualify(
+        self, selection: Selection, texts: list[str], place: str = "--require"
+    ) -> dict[str, list[dict[str, Any]]]:
         """Raises UsageError. A node that is faulty, unknown or stale never qualifies, as under --node."""
-        requirements = [item for text in texts for item in parse(text, self.registry.measures, "--require")]
+        requirements = [
+            item
+            for text in texts
+            for item in parse(text, self.registry.measures, place, extensions=self.registry.extensions)
+        ]
         answer: dict[str, list[dict[str, Any]]] = {"fit": [], "unfit": []}
         # Names that were not read as the report came in need the report itself.
         with_body = any(item.argument or self.registry.measures[item.name].job_only for item in requirements)
@@ -142,7 +149,7 @@ class Fleet:
             measure = self.registry.measures[requirement.name]
             reading = readings.get(requirement.subject) if readings.get("") == __version__ else None
             if reading is None:
-                facts = facts or self.facts(body or self.body(row.report_id))
+                facts = facts or digest.node_facts(self.registry, report_of(body or self.body(row.report_id)))
                 reading = digest.read(measure, facts, requirement.argument)
             try:
                 if isinstance(reading, str):
@@ -153,9 +160,6 @@ class Fleet:
             else:
                 if outcome.status != "met":
                     yield printable(f"{requirement}: found {outcome.detail}")
-
-    def facts(self, body: bytes | None) -> NodeFacts:
-        return NodeFacts(self.registry.probe_names, unpack(body) if body else "{}")
 
     def body(self, report_id: str) -> bytes | None:
         rows = self._database.rows(sa.select(reports.c.body).where(reports.c.id == report_id))

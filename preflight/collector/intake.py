@@ -9,13 +9,13 @@ from typing import Annotated, NamedTuple
 from fastapi import HTTPException, Request
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
 
-from .. import __version__
-from ..report import SCHEMA_VERSION, Report
-from ..saved import adapter
-from ..values import version_numbers
+from ..model.report import SCHEMA_VERSION, Report
+from ..model.saved import report_from, why_not_a_report
+from ..model.values import version_numbers
+from ..version import __version__
 
-MOST_BYTES = 4 * 2**20
-MOST_DEPTH = 32
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 32
 
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
@@ -58,16 +58,16 @@ class Submission(NamedTuple):
 
 
 def _too_large() -> HTTPException:
-    return HTTPException(413, f"a report is at most {MOST_BYTES >> 20} MB, compressed or not", {"Connection": "close"})
+    return HTTPException(413, f"a report is at most {MAX_BYTES >> 20} MB, compressed or not", {"Connection": "close"})
 
 
 async def read_body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
         raise _too_large()
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MOST_BYTES:
+        if len(body) > MAX_BYTES:
             raise _too_large()
     return bytes(body)
 
@@ -75,7 +75,7 @@ async def read_body(request: Request) -> bytes:
 def parse(body: bytes, encoding: str) -> Submission:
     body = _decompressed(body, encoding.strip().lower())
     if _is_too_deep(body):
-        raise HTTPException(422, f"a report is nested at most {MOST_DEPTH} deep")
+        raise HTTPException(422, f"a report is nested at most {MAX_DEPTH} deep")
     try:
         text = body.decode("utf-8-sig")
         document = json.loads(text, parse_constant=_refuse_constant)
@@ -84,13 +84,11 @@ def parse(body: bytes, encoding: str) -> Submission:
     envelope = None
     try:
         envelope = Envelope.model_validate(document)
-        return Submission(envelope, text, adapter(Report).validate_python(document))
+        return Submission(envelope, text, report_from(document))
     except ValidationError as error:
         if envelope and envelope.is_newer:
             return Submission(envelope, text, None)
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "top level"
-        raise HTTPException(422, f"not a preflight report: {place}: {problem['msg']}") from None
+        raise HTTPException(422, why_not_a_report(error)) from None
 
 
 def _refuse_constant(name: str) -> None:
@@ -103,10 +101,10 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
     if encoding not in ("gzip", "deflate"):
         raise HTTPException(415, "the encodings are gzip and deflate")
     try:
-        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MOST_BYTES + 1)
+        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_BYTES + 1)
     except zlib.error as error:
         raise HTTPException(422, f"the body is not {encoding}: {error}") from None
-    if len(body) > MOST_BYTES:
+    if len(body) > MAX_BYTES:
         raise _too_large()
     return body
 
@@ -115,6 +113,6 @@ def _is_too_deep(body: bytes) -> bool:
     """Keeps only the brackets outside strings, and peels off one level at a time."""
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     brackets = b"".join(unescaped.translate(_AS_SQUARE, _NOT_STRUCTURE).split(b'"')[::2])
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets or b"[" * MOST_DEPTH in brackets
+    return b"[]" in brackets or b"[" * MAX_DEPTH in brackets

@@ -8,17 +8,17 @@ from urllib.parse import quote, urlencode
 import jinja2
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from ..diff import Change, changes
-from ..errors import UsageError
-from ..outputs.text import printable
-from ..values import duration
+from ..judge.diff import Change, changes
+from ..model.errors import UsageError
+from ..model.text import printable
+from ..model.values import duration
 from . import digest
 from .fleet import STATES, Fleet, Selection
 from .stored import report_of
 
 MARKS = {"fail": "✕", "unknown": "?", "stale": "…", "warn": "!", "pass": "✓", "info": "i"}
-_MOST_CELLS = 10_000
-_MOST_ROWS = 50
+_MAX_CELLS = 10_000
+_MAX_ROWS = 50
 _CHART = (320, 64)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'",
@@ -62,21 +62,21 @@ def router(fleet: Fleet) -> APIRouter:
         nodes = [node for node in nodes if selection.state in (None, node[1])]
         qualified, complaint = None, ""
         try:
-            qualified = fleet.qualify(selection, [asked["require"]]) if asked["require"] else None
+            qualified = fleet.qualify(selection, [asked["require"]], place="") if asked["require"] else None
         except UsageError as error:
-            complaint = str(error).removeprefix("--require: ")
+            complaint = str(error)
 
         def link(**changed: str) -> str:
             return "?" + urlencode({name: value for name, value in {**asked, **changed}.items() if value})
 
         lists = {"causes": fleet.causes(selection), "odd": fleet.odd_ones(selection), "qualified": qualified}
         shown = {
-            "nodes": nodes[:_MOST_CELLS],
+            "nodes": nodes[:_MAX_CELLS],
             "total": len(nodes),
             "counts": {state: counts[state] for state in STATES},
         }
-        unwell = [node for node in nodes[:_MOST_ROWS] if node[1] != "pass"]
-        return _page("fleet.html", asked=asked, link=link, complaint=complaint, unwell=unwell, **lists, **shown)
+        unhealthy = [node for node in nodes[:_MAX_ROWS] if node[1] != "pass"]
+        return _page("fleet.html", asked=asked, link=link, complaint=complaint, unhealthy=unhealthy, **lists, **shown)
 
     @routes.get("/jobs")
     def jobs_page() -> Response:
@@ -86,9 +86,9 @@ def router(fleet: Fleet) -> APIRouter:
     def node_page(name: str) -> Response:
         if not (name.isprintable() and (node := fleet.node(name))):
             raise HTTPException(404, f"there is no node named {printable(name)}")
-        body, timeline = fleet.body(node["report_id"]), fleet.changes(name, None, _MOST_ROWS)
+        body, timeline = fleet.body(node["report_id"]), fleet.changes(name, None, _MAX_ROWS)
         report = report_of(body)
-        devices = digest.portray(fleet.registry, fleet.facts(body)).devices
+        devices = digest.summarize(fleet.registry, digest.node_facts(fleet.registry, report)).devices
         history = fleet.reports("node", name, None, 500)[::-1]
         turn, changed = _last_turn_for_the_worse(fleet, timeline)
         values = {
@@ -112,7 +112,7 @@ def _last_turn_for_the_worse(fleet: Fleet, timeline: list[dict[str, Any]]) -> tu
             if not (old and new):
                 return change, None
             if STATES.index(new.verdict) < STATES.index(old.verdict):
-                return change, changes(old, new, fleet.registry)[:_MOST_ROWS]
+                return change, changes(old, new, fleet.registry)[:_MAX_ROWS]
     return None, None
 
 

@@ -6,15 +6,14 @@ import time
 
 import sqlalchemy as sa
 
-from ..outputs.problems import problems
-from ..registry import Registry
-from ..report import EXIT_CODES
+from ..model.report import EXIT_CODES
+from ..plugin.registry import Registry
 from . import digest
 from .database import Database, changes, nodes, reports
 from .intake import Submission
 from .stored import compact, pack
 
-_MOST_SKEW_SECONDS = 3600
+_MAX_SKEW_SECONDS = 3600
 _NODE = (
     sa.select(nodes.c.state, nodes.c.created, nodes.c.report_id, nodes.c.tags)
     .where(nodes.c.name == sa.bindparam("node"))
@@ -24,12 +23,9 @@ _UPDATE_NODE = sa.update(nodes).where(nodes.c.name == sa.bindparam("node"))
 
 
 def _verdict(submission: Submission) -> str:
-    """What it would have been without --warn-only."""
-    verdict, report = submission.envelope.verdict, submission.report
-    levels = {problem.level for problem in problems(report)} if report and verdict == "warn" else set()
-    return next(
-        (level for level in ("fail", "unknown") if level in levels), verdict if verdict in EXIT_CODES else "unknown"
-    )
+    """Returns the report's verdict before --warn-only. One that this release does not know counts as unknown."""
+    verdict = (submission.report and submission.report.verdict_before_warn_only) or submission.envelope.verdict
+    return verdict if verdict in EXIT_CODES else "unknown"
 
 
 class Store:
@@ -42,14 +38,14 @@ class Store:
         envelope, now = submission.envelope, time.time()
         is_node, name = envelope.mode == "node", envelope.host.name
         verdict = _verdict(submission)
-        columns, gauges = digest.node_columns(self._registry, submission.report if is_node else None, submission.text)
+        columns, gauges = digest.node_columns(self._registry, submission.report if is_node else None)
         # A clock that runs ahead must not let one report outrank all later ones.
         times = {"created": min(envelope.created.timestamp(), now), "received": now}
         shared = {**times, "problem": digest.worst_problem(submission.report)}
         row = {**shared, "id": envelope.id, "node": name, "mode": "node" if is_node else "job", "verdict": verdict}
         row |= {"gauges": compact(gauges), "at_change": False, "body": pack(submission.text)}
         # An old report from a spool says nothing of now.
-        heard = {"received": min(now, times["created"] + _MOST_SKEW_SECONDS)}
+        heard = {"received": min(now, times["created"] + _MAX_SKEW_SECONDS)}
         with self._database.writing() as connection:
             if not connection.execute(self._new_report, row).rowcount:
                 return False
@@ -65,8 +61,10 @@ class Store:
             self.record_change(connection, name, "", "", new)
             return
         old = old or connection.execute(_NODE, {"node": name}).one()  # another replica was first
-        is_glance = digest.NARROW in str(new["tags"]) and digest.NARROW not in old.tags and old.state != "stale"
-        if old.created > new["created"] or (is_glance and new["state"] != "fail"):
+        is_partial_run = (
+            digest.PARTIAL_RUN in str(new["tags"]) and digest.PARTIAL_RUN not in old.tags and old.state != "stale"
+        )
+        if old.created > new["created"] or (is_partial_run and new["state"] != "fail"):
             return
         changed = old.state != new["state"]
         connection.execute(_UPDATE_NODE, {**new, "node": name, **({"since": new["created"]} if changed else {})})

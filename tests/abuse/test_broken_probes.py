@@ -4,9 +4,9 @@ import random
 import pytest
 from rig.command import eventually, processes_with
 
-from preflight import registry
+from preflight.plugin.loading import load
 
-PASSIVE = [name for name, probe in registry.load().probes.items() if not probe.slow]
+PASSIVE = [name for name, probe in load().probes.items() if not probe.slow]
 NEVER_MET = (
     "gpus>=3,gpu.memory>=900G,gpu.cc>=20,nvlink,driver>=900,cuda>=99,hpus>=3,hpu.driver>=9,shm>=999T,memory>=999T,"
     "cpus>=9999,hugepages>=1,module:nouveau,pci:1234,kernel>=99,cpu.flag:nosuch,cmd:nosuch,env:NOSUCH,nonempty:nosuch,"

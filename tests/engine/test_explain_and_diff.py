@@ -7,8 +7,9 @@ from rig.components import REPOSITORY
 from rig.machine import gpu_address
 from rig.packages import add_package
 
-from preflight import registry
-from preflight.explain import catalogue, explain
+from preflight.cli.commands.explain import explain
+from preflight.judge.catalogue import catalogue
+from preflight.plugin.loading import load
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_explain_does_not_guess(query, hint):
 
 
 def test_every_id_and_every_error_leads_to_its_entry():
-    known = registry.load()
+    known = load()
     for fault in catalogue(known):
         for query in (fault.id, *fault.errors):
             assert f"{fault.id}:" in explain(query, known), query

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preflight import COUNT, RATE, SIZE, TEXT, UNLIMITED, VERSION, UsageError, registry
-from preflight.requirements import parse
+from preflight import COUNT, RATE, SIZE, TEXT, UNLIMITED, VERSION, UsageError
+from preflight.config.requirements import parse
+from preflight.plugin.loading import load
 
-MEASURES = registry.load().measures
+MEASURES = load().measures
 
 
 def parsed(text):

@@ -24,7 +24,10 @@ def test_a_schema_1_report_is_judged_again_with_every_probes_facts(machine):
         (item["status"], item["found"]) for item in stored["requirements"]
     ]
     assert {item["id"] for item in result.report["findings"]} >= {item["id"] for item in stored["findings"]}
-    assert (result.report["probes"], "incomplete" in result.stdout) == (stored["probes"], False)
+    kept = {
+        name: {key: probe[key] for key in stored["probes"][name]} for name, probe in result.report["probes"].items()
+    }
+    assert (kept, "incomplete" in result.stdout) == (stored["probes"], False)
 
 
 def test_a_first_config(two_gpus):

@@ -1,0 +1,21 @@
+"""Loads plug-ins for commands that run no probe."""
+
+from __future__ import annotations
+
+from ...config.file import load_config
+from ...plugin.loading import load
+from ...plugin.registry import Registry
+from ...process.streams import say
+from ..parser import Parser
+
+
+def add_config_option(parser: Parser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="the config that names your plug-ins")
+
+
+def load_plugins(config: str | None) -> Registry:
+    """Loads the built-in subjects and the plug-ins, and warns of any that is broken."""
+    registry = load(load_config(config, node=False).plugins)
+    for _, problem in registry.plugin_problems:
+        say(f"warning: {problem}")
+    return registry

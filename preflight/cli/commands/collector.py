@@ -1,0 +1,146 @@
+"""Receive reports, and show the health of the fleet."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import gc
+import ipaddress
+import logging
+import os
+import re
+import signal
+import socket
+from contextlib import suppress
+
+from ...model.errors import UsageError
+from ...model.text import read_text
+from ...process.streams import say
+from ..parser import Parser
+from ._plugins import load_plugins
+
+HANDLES_SIGNALS = True
+
+_PR_SET_PDEATHSIG = 1
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(text: str) -> float:
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", text)):
+        raise argparse.ArgumentTypeError(f"expected a time such as 90s, 20m, 12h or 30d, not {text!r}")
+    return int(match[1]) * _UNITS[match[2]]
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"expected a number from 1 up, not {text!r}")
+    return int(text)
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--listen", default="127.0.0.1:8765", metavar="HOST:PORT", help="default: %(default)s")
+    add("--db", metavar="URL", help="an SQLite file or a PostgreSQL URL (default: $PREFLIGHT_DB, else preflight.db)")
+    add("--post-token-file", metavar="FILE", help="agents' tokens, one to a line (default: $PREFLIGHT_POST_TOKENS)")
+    add("--read-token-file", metavar="FILE", help="people's tokens, one to a line (default: $PREFLIGHT_READ_TOKENS)")
+    add("--no-auth", action="store_true", help="listen beyond loopback with no tokens")
+    add("--tls-cert", metavar="FILE", help="serve HTTPS with this certificate chain")
+    add("--tls-key", metavar="FILE", help="its key, if that is in another file")
+    add("--stale-after", type=_seconds, default="20m", metavar="TIME", help="default: %(default)s")
+    add("--keep-reports", type=_count, default=100, metavar="N", help="for each node (default: %(default)s)")
+    add("--keep-for", type=_seconds, default="30d", metavar="TIME", help="default: %(default)s")
+    add("--webhook", metavar="URL", help="gets each change of a node's state (default: $PREFLIGHT_WEBHOOK)")
+    add("--workers", type=_count, default=2, metavar="N", help="processes, of about 110 MB (default: %(default)s)")
+    add("--config", metavar="FILE", help="a config that names the plug-ins that the nodes use")
+
+
+def _tokens(path: str | None, variable: str) -> list[str]:
+    text = read_text(path) if path else os.environ.get(variable, "").replace(",", " ")
+    tokens = text.split()
+    if path and not tokens:
+        raise UsageError(f"{path}: the token file is empty")
+    if path and any(len(line.split()) > 1 for line in text.splitlines()):
+        raise UsageError(f"{path}: each line must be one token, with no comment or space")
+    return tokens
+
+
+def _listen(address: str, protected: bool) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    if not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
+        raise UsageError(f"--listen: expected HOST:PORT, as in 0.0.0.0:8765, not {address!r}")
+    try:
+        family, *_, place = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
+        if not (protected or ipaddress.ip_address(place[0]).is_loopback):
+            raise UsageError(f"--listen {address} is beyond loopback: set post and read tokens, or pass --no-auth")
+        listener = socket.create_server(place, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"--listen {address}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _fork_workers(count: int) -> bool:
+    """Forks until there are `count` processes, and returns True in the first. The others die with it."""
+    first = os.getpid()
+    for _ in range(count - 1):
+        if os.fork() == 0:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+            if os.getppid() != first:
+                os._exit(0)
+            return False
+    return True
+
+
+def run(options: argparse.Namespace) -> tuple[str, int]:
+    gc.enable()  # the start-up code turns it off for short runs
+    try:
+        import uvicorn
+
+        from ...collector.access import Access
+        from ...collector.api import build
+        from ...collector.background import Background, Policy
+        from ...collector.database import Database
+        from ...collector.fleet import Fleet
+        from ...collector.store import Store
+    except ModuleNotFoundError as error:
+        raise UsageError(f"the collector needs {error.name}: pip install 'preflight-agent[collector]'") from None
+    from ...model.saved import adapter
+
+    access = Access(
+        _tokens(options.post_token_file, "PREFLIGHT_POST_TOKENS"),
+        _tokens(options.read_token_file, "PREFLIGHT_READ_TOKENS"),
+    )
+    if bool(access.post_tokens) != bool(access.read_tokens) or set(access.post_tokens) & set(access.read_tokens):
+        raise UsageError("set both post and read tokens, and different ones: an agent's token must not read")
+    webhook = options.webhook or os.environ.get("PREFLIGHT_WEBHOOK")
+    if webhook and not re.match(r"https?://[^/\s]+\S*$", webhook):
+        raise UsageError("--webhook: expected an http or https URL")
+    listener = _listen(options.listen, bool(access.post_tokens) or options.no_auth)
+    # Loading plug-ins forks, so it comes before any thread or connection.
+    registry = load_plugins(options.config or os.devnull)
+    for probe in registry.probes.values():
+        with suppress(Exception):  # facts that pydantic cannot read are then unregistry, and stop nothing else
+            adapter(probe.facts)
+    database = Database(options.db or os.environ.get("PREFLIGHT_DB") or "preflight.db")
+    store = Store(database, registry, notifying=bool(webhook))
+    app = build(store, Fleet(database, registry, options.stale_after), access)
+    tls = {"ssl_certfile": options.tls_cert, "ssl_keyfile": options.tls_key}
+    settings = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=10, **tls)
+    try:
+        settings.load()
+    except OSError as error:
+        raise UsageError(f"--tls-cert: {error}") from None
+    logging.basicConfig(format="preflight: %(message)s")
+    gc.freeze()
+    gc.set_threshold(20_000)  # a report is thousands of objects, none in a cycle
+    database.engine.dispose()  # no connection may cross a fork
+    if _fork_workers(options.workers):
+        Background(
+            database, store, Policy(options.stale_after, options.keep_reports, options.keep_for, webhook)
+        ).start()
+        host, port = listener.getsockname()[:2]
+        host = f"[{host}]" if ":" in host else host
+        say(f"the collector is at {'https' if options.tls_cert else 'http'}://{host}:{port}")
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(settings).run([listener])
+    return "", 0

@@ -1,0 +1,84 @@
+"""Tell what a finding id, an Xid or an error message means.
+
+With no TEXT, list every finding id.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import textwrap
+
+from ...judge.catalogue import catalogue, category
+from ...model.errors import UsageError, did_you_mean
+from ...plugin.faults import Fault
+from ...plugin.registry import Registry
+from ..parser import Parser
+from ._plugins import add_config_option, load_plugins
+
+_MIN_QUERY_LENGTH = 6
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("text", nargs="*", metavar="TEXT")
+    add_config_option(parser)
+
+
+def run(options: argparse.Namespace) -> tuple[str, int]:
+    return explain(" ".join(options.text), load_plugins(options.config)), 0
+
+
+def explain(query: str, registry: Registry) -> str:
+    """Returns the entries that match by id, else by number, else by error message. Raises UsageError if none does."""
+    faults = catalogue(registry)
+    words = _words(query)
+    if not query.strip():
+        return "".join(f"{fault.id}\n" for fault in faults)
+    entries = [_entry(fault) for fault in faults if _words(fault.id) == words] or _cases(query, faults)
+    if not entries:
+        scores = [(_score(words, fault), fault) for fault in faults]
+        best = max(score for score, _ in scores)
+        entries = [_entry(fault) for score, fault in scores if score == best and best]
+    if not entries:
+        hint = did_you_mean(query, (fault.id for fault in faults)) or "; `preflight explain` lists the ids"
+        raise UsageError(f"nothing is known about {textwrap.shorten(query, 80)!r}{hint}")
+    return "\n".join(entries)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(re.findall('[a-z0-9]+', text.lower()))} "
+
+
+def _score(words: str, fault: Fault) -> int:
+    """Returns the length of the fault's longest error message that is in the query, or that the query is in."""
+    lengths = [len(error) for error in map(_words, (fault.id, *fault.errors)) if error in words]
+    if len(words.strip()) >= _MIN_QUERY_LENGTH:
+        lengths += [len(words) for error in map(_words, fault.errors) if words in error]
+    return max(lengths, default=0)
+
+
+def _cases(query: str, faults: list[Fault]) -> list[str]:
+    """Returns the entries for numbered cases in the query, such as Xid 79."""
+    # A log line has the device between the word and the number: "Xid (PCI:0000:3b:00): 79".
+    numbered = re.findall(r"([a-z]+)\s*(?:\([^)]*\))?(?:error|code|[\s:=#-])*([0-9]+)", query.lower())
+    wanted = {f"{word} {number}" for word, number in numbered}
+    return [
+        f"{name}\n" + _rows([("means", meaning), ("fix", fix), ("finding", f"{fault.id}, {category(fault)}")])
+        for fault in faults
+        for name, (meaning, fix) in (fault.cases() if fault.cases else {}).items()
+        if name.lower() in wanted
+    ]
+
+
+def _entry(fault: Fault) -> str:
+    rows = [("means", fault.meaning), *(("job sees", error) for error in fault.errors), ("fix", fault.fix)]
+    rows.append(("action", fault.default_action))
+    return f"{fault.id}: {category(fault)}\n" + _rows(rows)
+
+
+def _rows(rows: list[tuple[str, str]]) -> str:
+    return "".join(
+        textwrap.fill(text, 100, initial_indent=f"  {label:10}", subsequent_indent=" " * 12, break_on_hyphens=False)
+        + "\n"
+        for label, text in rows
+    )

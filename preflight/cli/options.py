@@ -1,0 +1,132 @@
+"""The options of the default command."""
+
+from __future__ import annotations
+
+import argparse
+from typing import NoReturn
+
+from ..config.file import load_config
+from ..config.requirements import QUOTING_HINT
+from ..config.settings import Settings, check_settings
+from ..model.errors import UsageError, did_you_mean
+from ..model.text import table
+from ..plugin.declarations import first_line
+from ..publish.formats import FORMATS, has_own_exit_codes
+from ..version import __version__
+from .parser import Parser, command_names, load_command
+
+#: The options that do not simply replace the config's value.
+_MERGED_OPTIONS = ("require", "only", "skip", "output", "label", "config", "profile", "no_post", "debug")
+
+
+class GateParser(Parser):
+    """The parser of the default command. Its help lists the other commands, and its errors suggest what was meant."""
+
+    def format_help(self) -> str:
+        commands = table(((f"preflight {name}", first_line(load_command(name))) for name in command_names()), "  ")
+        self.epilog = f"other commands:\n{commands}\nexit status: 0 fit, 1 not fit, 2 wrong usage, 3 could not tell"
+        return super().format_help()
+
+    def reject(self, extra: list[str]) -> NoReturn:
+        if extra[0].startswith("-"):
+            flag = extra[0].partition("=")[0]
+            self.error(f"there is no option {flag}{did_you_mean(flag, self.flags)}")
+        hint = did_you_mean(extra[0], command_names()) or f"; each requirement follows a --require; {QUOTING_HINT}"
+        self.error(f"unexpected argument {extra[0]!r}{hint}")
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < (seconds := float(text.removesuffix("s"))) <= 86400:
+            return seconds
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected seconds, above 0 and at most a day, not {text!r}")
+
+
+def _exit_code(text: str) -> int:
+    if text.isascii() and text.isdecimal() and 4 <= int(text) <= 125:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"expected a code from 4 to 125, as the others have meanings, not {text!r}")
+
+
+def gate_parser() -> Parser:
+    parser = GateParser(
+        "preflight",
+        "Says whether a job can run on this machine, and if not, why and how to fix it.\n"
+        "With a COMMAND, it runs that command in its own place if the run passed.",
+        "preflight [--require REQ]... [options] [-- COMMAND...]",
+    )
+    add = parser.add_argument
+    add("-r", "--require", action="append", metavar="REQ", help="such as 'gpus>=2,shm>=1G'; repeatable")
+    add("--deep", action="store_true", help="require every exercise that fits this machine")
+    add("--node", action="store_true", help="judge the node, not a job: ignore masks and the job's Python")
+    add("--python", metavar="PATH", help="the job's interpreter (default: python, else python3, on PATH)")
+    add(
+        "--timeout",
+        type=_seconds,
+        metavar="S",
+        help="deadline for the whole run (default: 45; 300 with imports or exercises)",
+    )
+    add("--keep-going", action="store_true", help="run imports and exercises even after a check has failed")
+    policy = parser.add_mutually_exclusive_group().add_argument
+    policy("--strict", action="store_true", help="warnings fail")
+    policy("--warn-only", action="store_true", help="nothing fails")
+    add("--only", action="append", metavar="PROBES", help="run only these probes, and those that they need")
+    add("--skip", action="append", metavar="PROBES", help="leave these probes out")
+    add("--root", metavar="DIR", help="read /sys, /proc and /dev under DIR")
+    add("--kernel-log", metavar="FILE", help="read a saved kernel log in place of /dev/kmsg")
+    add("--from", dest="saved_report", metavar="REPORT", help="judge a saved report's facts")
+    shown = parser.add_mutually_exclusive_group().add_argument
+    shown("--json", action="store_const", dest="format", const="json", help="the report on stdout, and nothing else")
+    shown("--format", metavar="F", help=f"what stdout gets: {', '.join(FORMATS)}")
+    add("--output", action="append", metavar="F=PATH", help="also write format F to a file; repeatable")
+    add("-q", "--quiet", action="store_true", help="print only when something is wrong")
+    add("--node-fault-exit", type=_exit_code, metavar="N", help="exit with N, not 1, when the node is at fault")
+    add("--host-name", metavar="NAME", help="the machine's name in the report, as for a pod's node")
+    add("--lock", metavar="FILE", help="wait for other runs with this lock (--node: /run/preflight.lock)")
+    add("--label", action="append", metavar="KEY=VALUE", help="add a label to the report; repeatable")
+    add("--post", metavar="URL", help="send the report; a failed post only warns")
+    add("--no-post", action="store_true", help="do not send it, whatever the config says")
+    add("--token-file", metavar="FILE", help="the bearer token for --post (default: $PREFLIGHT_TOKEN)")
+    add("--ca-file", metavar="FILE", help="the certificate authorities to trust for --post")
+    add("--spool", metavar="DIR", help="where unsent reports wait (default: ~/.local/state/preflight/spool)")
+    add("--config", metavar="FILE", help="default: preflight.toml, else pyproject.toml; /etc/preflight.toml for --node")
+    add("--profile", metavar="NAME", help="apply the config's [profiles.NAME]")
+    add("--version", action="version", version=f"preflight {__version__}")
+    return parser
+
+
+def settings(options: argparse.Namespace) -> Settings:
+    """Reads the config file, and applies the options on top of it."""
+    merged = load_config(options.config, options.node, options.profile)
+    if options.strict or options.warn_only:
+        merged.strict = merged.warn_only = False
+    for name, value in vars(options).items():
+        if name not in _MERGED_OPTIONS and value not in (None, False):
+            setattr(merged, name, value)
+    merged.require += [(text, "--require") for text in options.require or []]
+    merged.post = None if options.no_post else merged.post
+    if options.node_fault_exit and has_own_exit_codes((options.format or "").lower()):
+        raise UsageError(f"--format {options.format} has exit codes of its own, so --node-fault-exit cannot apply")
+    merged.output += options.output or []
+    merged.only = _probe_names("--only", options.only or merged.only)
+    merged.skip = _probe_names("--skip", merged.skip + (options.skip or []))
+    for label in options.label or []:
+        key, separator, value = label.partition("=")
+        if not (key and separator):
+            raise UsageError(f"--label: expected KEY=VALUE, not {label!r}")
+        merged.labels[key] = value
+    if merged.saved_report is not None:
+        for name in ("python", "root", "kernel_log", "only", "skip", "lock"):
+            if getattr(options, name) is not None:
+                raise UsageError(f"--from reads no machine, so --{name.replace('_', '-')} would have no effect")
+    check_settings(merged)
+    return merged
+
+
+def _probe_names(option: str, lists: list[str]) -> list[str]:
+    names = [name.strip() for text in lists for name in text.split(",") if name.strip()]
+    if lists and not names:
+        raise UsageError(f"{option}: the list of probes is empty")
+    return names

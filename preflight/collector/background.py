@@ -1,0 +1,117 @@
+"""Work in the background: nodes that fall silent, the webhook, and retention. Every replica may do all of it."""
+
+from __future__ import annotations
+
+import html
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import httpx
+import sqlalchemy as sa
+
+from .database import Database, changes, nodes, reports
+from .store import Store
+
+SILENT = "it has stopped reporting"
+_BATCH = 500
+_WEBHOOK_SECONDS = 10.0
+#: While one replica tries a change, the others leave it alone for this long.
+_CLAIM_SECONDS = 60.0
+_log = logging.getLogger("preflight")
+
+
+class Policy(NamedTuple):
+    stale_seconds: float
+    keep_reports: int
+    keep_seconds: float
+    webhook: str | None
+
+
+class Background:
+    def __init__(self, database: Database, store: Store, policy: Policy) -> None:
+        self._database, self._store, self._policy = database, store, policy
+        self._listening_since = time.time()
+        self._webhook_pause = 1.0
+
+    def start(self) -> None:
+        pace = min(self._policy.stale_seconds / 4, 30)
+        chores: list[tuple[Callable[[], None], float]] = [(self.mark_stale, pace), (self.prune, pace * 10)]
+        for chore in chores + ([(self.notify, 0.5)] if self._policy.webhook else []):
+            threading.Thread(target=self._repeat, args=chore, daemon=True).start()
+
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        while True:
+            try:
+                chore()
+            except Exception as error:
+                self._listening_since = time.time()
+                _log.warning("%s failed, and will be tried again: %s", chore.__name__, getattr(error, "orig", error))
+            time.sleep(seconds)
+
+    def mark_stale(self) -> None:
+        cutoff = time.time() - self._policy.stale_seconds
+        if self._listening_since > cutoff:  # the silence may have been ours
+            return
+        silent = sa.and_(nodes.c.received < cutoff, nodes.c.state != "stale")
+        for (name,) in self._database.rows(sa.select(nodes.c.name).where(silent)):
+            with self._database.writing() as connection:
+                query = sa.select(nodes.c.state, nodes.c.received, nodes.c.report_id).where(
+                    nodes.c.name == name, silent
+                )
+                if node := connection.execute(query.with_for_update()).first():
+                    since = node.received + self._policy.stale_seconds
+                    connection.execute(nodes.update().where(nodes.c.name == name), {"state": "stale", "since": since})
+                    new = {"state": "stale", "created": since, "problem": SILENT, "report_id": node.report_id}
+                    self._store.record_change(connection, name, node.state, node.report_id, new)
+
+    def prune(self) -> None:
+        cutoff = time.time() - self._policy.keep_seconds
+        if self._listening_since < time.time() - self._policy.stale_seconds:
+            with self._database.writing() as connection:
+                connection.execute(nodes.delete().where(nodes.c.received < cutoff, nodes.c.state == "stale"))
+        # Reports around changes have a quota of their own, so that neither routine nor flapping crowds the other out.
+        quota = [reports.c.mode, reports.c.node, reports.c.at_change]
+        place = sa.func.row_number().over(partition_by=quota, order_by=reports.c.created.desc())
+        ranked = sa.select(reports.c.id, reports.c.received, place.label("place")).subquery()
+        spare = sa.or_(ranked.c.place > self._policy.keep_reports, ranked.c.received < cutoff)
+        current = sa.select(nodes.c.report_id)
+        ids = [row.id for row in self._database.rows(sa.select(ranked.c.id).where(spare, ranked.c.id.not_in(current)))]
+        for start in range(0, len(ids), _BATCH):
+            with self._database.writing() as connection:
+                connection.execute(reports.delete().where(reports.c.id.in_(ids[start : start + _BATCH])))
+
+    def notify(self) -> None:
+        """Strictly in order: only the oldest change that is not done is ever tried."""
+        oldest = sa.select(changes).where(changes.c.notify_at.is_not(None)).order_by(changes.c.id).limit(1)
+        while (found := self._database.rows(oldest)) and found[0].notify_at <= time.time():
+            change = found[0]
+            if not self._reschedule(change, changes.c.notify_at == change.notify_at, time.time() + _CLAIM_SECONDS):
+                return
+            done = self._post(change)
+            self._webhook_pause = 1.0 if done else min(self._webhook_pause * 2, 300)
+            self._reschedule(change, sa.true(), None if done else time.time() + self._webhook_pause)
+
+    def _reschedule(self, change: Any, condition: sa.ColumnElement[bool], when: float | None) -> bool:
+        with self._database.writing() as connection:
+            update = changes.update().where(changes.c.id == change.id, condition)
+            return bool(connection.execute(update, {"notify_at": when}).rowcount)
+
+    def _post(self, change: Any) -> bool:
+        """Whether there is no point in trying again."""
+        fields = {name: getattr(change, name) for name in ("id", "node", "old", "new", "at", "problem", "report_id")}
+        # Chat services show `text`, and would take <...> in it for a link or a mention.
+        text = html.escape(f"{change.node} is now {change.new}: {change.problem}".removesuffix(": "), quote=False)
+        try:
+            with httpx.stream(
+                "POST", str(self._policy.webhook), json={**fields, "text": text}, timeout=_WEBHOOK_SECONDS
+            ) as reply:
+                status = reply.status_code
+        except httpx.HTTPError as error:
+            _log.warning("the webhook did not answer: %s", type(error).__name__)  # its URL is often a secret
+            return False
+        if status >= 300:
+            _log.warning("the webhook answered %d about %s", status, change.node)
+        return status < 300 or status in (400, 413, 422)

@@ -1,0 +1,143 @@
+"""Validates the contents of a config file. Importing this module loads pydantic."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
+
+from ..model.errors import UsageError, did_you_mean
+from ..model.waivers import Waiver
+from .settings import Settings
+
+
+def _dotted(table: Any) -> Any:
+    """Flattens nested tables into dotted names: TOML reads an unquoted `shm.min = 1` as a table in a table."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat.update({f"{key}.{inner}": item for inner, item in _dotted(value).items()})
+        elif isinstance(value, list) and all(isinstance(item, int) for item in value):
+            flat[key] = ",".join(map(str, value))
+        else:
+            flat[key] = str(value).lower() if isinstance(value, bool) else value
+    return flat
+
+
+_Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_Table = Annotated[dict[str, str], BeforeValidator(_dotted)]
+_NonEmpty = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class _Waiver(_Model):
+    id: _NonEmpty
+    reason: _NonEmpty
+    expires: datetime.date
+    host: _NonEmpty = "*"
+    device: _NonEmpty = ""
+
+
+class _Profile(_Model):
+    require: _Strings = []
+    timeout: float | None = Field(None, gt=0, le=86400)
+    python: _NonEmpty | None = None
+    strict: bool = False
+    warn_only: bool = False
+    keep_going: bool = False
+    deep: bool = False
+    node_fault_exit: int | None = Field(None, ge=4, le=125)
+    only: _Strings = []
+    skip: _Strings = []
+    output: _Strings = []
+    post: str | None = None
+    token_file: str | None = None
+    ca_file: str | None = None
+    spool: str | None = None
+    labels: _Table = {}
+    plugins: _Strings = []
+    thresholds: _Table = {}
+    waivers: list[_Waiver] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_underscores(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        keys = {key.replace("-", "_"): value for key, value in table.items()}
+        if len(keys) < len(table):
+            raise ValueError("a key is given twice, once with - and once with _")
+        return keys
+
+
+class _Config(_Profile):
+    profiles: dict[str, _Profile] = {}
+
+    def with_profile(self, name: str) -> _Config:
+        """Applies a profile. Its lists and tables are added, except for `only`; its other values replace."""
+        profile, changes = self.profiles[name], {}
+        for key in profile.model_fields_set:
+            base, own = getattr(self, key), getattr(profile, key)
+            adds = key != "only" and isinstance(own, (list, dict))
+            changes[key] = own if not adds else base | own if isinstance(own, dict) else base + own
+        return self.model_copy(update=changes)
+
+
+def validate(table: dict[str, Any], path: str, text: str, profile: str | None) -> Settings:
+    """Turns a parsed config into settings. Raises UsageError, with the line of each mistake."""
+    try:
+        config = _Config.model_validate(table)
+    except ValidationError as error:
+        raise UsageError("\n".join(_error_message(problem, path, text) for problem in error.errors())) from None
+    if profile is not None:
+        if profile not in config.profiles:
+            hint = did_you_mean(profile, config.profiles) or f"; it has {', '.join(config.profiles) or 'none'}"
+            raise UsageError(f"--profile: {path} has no profile named {profile}{hint}")
+        config = config.with_profile(profile)
+    if misplaced := [key for key in config.labels if key.replace("-", "_") in ("require", "strict", "plugins")]:
+        raise UsageError(f"{path}: {misplaced[0]} stands below [labels], which makes it a label; move it above")
+
+    def relative_to_file(name: str) -> str:
+        return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(name))
+
+    settings = Settings(**config.model_dump(exclude={"require", "waivers", "profiles"}), config_path=path)
+    settings.require = [(item, _place(path, text, f"[\"']{re.escape(item)}[\"']")) for item in config.require]
+    settings.waivers = [Waiver(**waiver.model_dump(mode="json")) for waiver in config.waivers]
+    settings.plugins = [relative_to_file(name) for name in config.plugins]
+    settings.token_file = config.token_file and relative_to_file(config.token_file)
+    settings.ca_file = config.ca_file and relative_to_file(config.ca_file)
+    settings.spool = config.spool and relative_to_file(config.spool)
+    if config.python and "/" in config.python:
+        settings.python = relative_to_file(config.python)
+    return settings
+
+
+def _error_message(problem: Any, path: str, text: str) -> str:
+    location = problem["loc"]
+    if not location:
+        return f"{path}: {problem['msg']}"
+    key = [part for part in location if isinstance(part, str)][-1]
+    name = ".".join(str(part + 1) if isinstance(part, int) else part for part in location)
+    if problem["type"] == "missing":
+        return f"{path}: {name} is missing"
+    place = _place(path, text, rf"^[ \t]*\[*{re.escape(key).replace('_', '[-_]')}\b")
+    if problem["type"] == "extra_forbidden":
+        known = (_Waiver if "waivers" in location else _Config).model_fields
+        return f"{place}: there is no setting named {name}{did_you_mean(key, known)}"
+    return f"{place}: {name}: {problem['msg']}"
+
+
+def _place(path: str, text: str, pattern: str) -> str:
+    """Returns PATH:LINE for the first match of the pattern, or the path alone."""
+    start = max(text.find("[tool.preflight"), 0)
+    match = re.compile(pattern, re.MULTILINE).search(text, start)
+    line = text.count("\n", 0, match.start()) + 1 if match else 0
+    return f"{path}:{line}" if line else path

@@ -1,0 +1,64 @@
+"""The settings of a run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+from ..model.errors import UsageError
+from ..model.waivers import Waiver
+from ..plugin.host import Host
+
+
+@dataclass
+class Settings:
+    """What the config file and the command line say together."""
+
+    #: Each requirement list, with the place that it came from.
+    require: list[tuple[str, str]] = field(default_factory=list)
+    timeout: float | None = None
+    python: str | None = None
+    strict: bool = False
+    warn_only: bool = False
+    keep_going: bool = False
+    deep: bool = False
+    node: bool = False
+    only: list[str] = field(default_factory=list)
+    skip: list[str] = field(default_factory=list)
+    root: str = "/"
+    saved_report: str | None = None
+    kernel_log: str | None = None
+    format: str | None = None
+    quiet: bool = False
+    node_fault_exit: int | None = None
+    host_name: str | None = None
+    lock: str | None = None
+    output: list[str] = field(default_factory=list)
+    post: str | None = None
+    token_file: str | None = None
+    ca_file: str | None = None
+    spool: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    plugins: list[str] = field(default_factory=list)
+    thresholds: dict[str, str] = field(default_factory=dict)
+    waivers: list[Waiver] = field(default_factory=list)
+    config_path: str = ""
+
+
+def check_settings(settings: Settings) -> None:
+    """Raises UsageError if settings contradict each other or name something that is not there."""
+    if settings.strict and settings.warn_only:
+        raise UsageError(f"{settings.config_path}: strict and warn_only contradict each other")
+    if settings.host_name is not None and not settings.host_name.strip():
+        raise UsageError("--host-name: the name is empty")
+    if settings.saved_report is not None:
+        return
+    if settings.python is not None and not Host().which(settings.python):
+        raise UsageError(f"--python: {settings.python!r} is not an executable file")
+    if not any(os.path.isdir(f"{settings.root}/{name}") for name in ("sys", "proc", "dev")) or not settings.root:
+        raise UsageError(f"--root: {settings.root!r} holds no sys, proc or dev folder")
+    settings.root = os.path.abspath(settings.root)
+    if settings.kernel_log is not None and not (
+        os.path.isfile(settings.kernel_log) and os.access(settings.kernel_log, os.R_OK)
+    ):
+        raise UsageError(f"--kernel-log: {settings.kernel_log!r} is not a readable file")

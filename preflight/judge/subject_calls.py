@@ -1,0 +1,68 @@
+"""Asks the subjects for the overview, for what --deep adds, and for who prints the verdict.
+
+A subject that raises here does not stop the run. It is reported as a broken plug-in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ..model.errors import ProbeFailed, ProbeMissing, Unknown, error_message
+from ..plugin.facts import Facts
+from ..plugin.registry import Registry
+from ..process import debug
+from .outcomes import Guard
+
+
+class DeepPlan(NamedTuple):
+    """The requirements that --deep adds."""
+
+    requirements: list[str]
+    #: Why there may be more, if some subject could not tell which of its exercises fit.
+    undecided: list[str]
+
+
+@contextmanager
+def _noting_errors(what: str, errors: list[str]) -> Iterator[None]:
+    """Adds any exception but Unknown to `errors`."""
+    try:
+        yield
+    except Unknown:
+        pass
+    except (Exception, SystemExit) as error:
+        debug.log_traceback(f"{what} failed")
+        errors.append(f"{what} failed: {error_message(error)}")
+
+
+def overview(registry: Registry, facts: Facts, guard: Guard, errors: list[str]) -> dict[str, str]:
+    """Returns the overview's lines by label. A part that is unknown is left out; the findings say why."""
+    lines: dict[str, list[str]] = {}
+    for part in sorted(registry.summaries, key=lambda part: part.order):
+        with _noting_errors(f"the summary {part.label}", errors), guard():
+            if text := part.describe(facts):
+                lines.setdefault(part.label, []).append(str(text))
+    return {label: ", ".join(parts) for label, parts in lines.items()}
+
+
+def reporter(registry: Registry, facts: Facts, guard: Guard, errors: list[str]) -> str:
+    """Returns the node that prints the verdict for this one, or nothing."""
+    for probe in registry.probes.values():
+        if probe.reporter and (typed := facts.partial(probe.facts)) is not None:
+            with _noting_errors(f"the reporter of the probe {probe.name}", errors), guard():
+                return str(probe.reporter(typed) or "")
+    return ""
+
+
+def plan_deep(registry: Registry, facts: Facts, guard: Guard) -> DeepPlan:
+    """Asks each measure which of its exercises fit this machine."""
+    plan = DeepPlan([], [])
+    for name, measure in sorted(registry.measures.items()):
+        if measure.deep:
+            with _noting_errors(f"choosing the exercises of {name}", plan.undecided), guard():
+                try:
+                    plan.requirements.extend(measure.deep(facts))
+                except (ProbeFailed, ProbeMissing) as error:
+                    plan.undecided.append(str(error))
+    return plan

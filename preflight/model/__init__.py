@@ -1,0 +1,1 @@
+"""The data that every other layer shares: the report, requirements, values and errors."""

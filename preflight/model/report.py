@@ -1,0 +1,127 @@
+"""The report. docs/report.md describes the fields; new ones must have a default."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SCHEMA_VERSION = 1
+
+#: Holds the pid of the program that called preflight. Its own use of a GPU does not make that GPU busy.
+CALLER_VARIABLE = "PREFLIGHT_CALLER"
+
+Severity = Literal["info", "warn", "fail"]
+Scope = Literal["node", "job"]
+Verdict = Literal["pass", "warn", "fail", "unknown"]
+Status = Literal["met", "unmet", "unknown"]
+ProbeStatus = Literal["ok", "absent", "error", "timeout", "crashed", "skipped"]
+Action = Literal["none", "rerun", "fix-job", "fix-node", "reset-gpu", "reboot", "inspect"]
+
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "warn": 0, "fail": 1, "unknown": 3}
+EXIT_USAGE = 2
+
+# Ids of the findings about the run itself that the output formats treat specially.
+REQUIREMENT_UNMET = "node.requirement-unmet"
+PROBE_TIMEOUT, PROBE_STUCK, PROBE_FAILED = PROBE_FINDINGS = ("probe.timeout", "probe.still-stuck", "probe.failed")
+
+
+@dataclass
+class Finding:
+    """Something wrong or worth knowing, with its cause and its fix."""
+
+    id: str
+    severity: Severity
+    scope: Scope
+    subject: str
+    summary: str
+    evidence: list[str]
+    fix: str
+    waiver: str = ""
+    #: The stable identity of the device that it is about, if any; and that device's other names.
+    device: str = ""
+    device_aliases: list[str] = field(default_factory=list)
+    #: One of `Action`. Actions and reason codes are typed as text, so that reports with newer ones can be read.
+    action: str = ""
+
+
+@dataclass
+class Outcome:
+    """The result of one requirement."""
+
+    requirement: str
+    status: Status
+    found: bool | int | float | str | None
+    reason: str
+    findings: list[str]
+    detail: str = ""
+    fix: str = ""
+    #: If it is unknown for lack of a probe's facts, that probe.
+    probe: str = ""
+
+    @property
+    def shortfall(self) -> str:
+        """What was wanted and what was found. This is the reason when no cause is known."""
+        return f"wanted {self.requirement}, found {self.detail}"
+
+
+@dataclass
+class ProbeResult:
+    """What one probe read. After a timeout or a crash, `facts` holds what it had read until then."""
+
+    status: ProbeStatus
+    duration_ms: int
+    facts: dict[str, Any] | None
+    #: Why it is not complete: in words, and as a code from `reasons`.
+    error: str = ""
+    reason: str = ""
+    #: Paths that it could not read although they may exist, each with the error.
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def complete(self) -> bool:
+        return self.status in ("ok", "absent")
+
+
+@dataclass
+class NotChecked:
+    """Something that the run did not look at, with the ids of the findings that it therefore cannot rule out."""
+
+    #: Empty unless a probe was skipped or failed.
+    probe: str
+    reason: str
+    detail: str
+    findings: list[str]
+
+
+@dataclass
+class HostInfo:
+    """The machine that was read."""
+
+    name: str
+
+
+@dataclass
+class Report:
+    """One run of preflight. Readers ignore fields that they do not know."""
+
+    schema_version: int
+    id: str
+    created: str
+    duration_ms: int
+    host: HostInfo
+    labels: dict[str, str]
+    verdict: Verdict
+    requirements: list[Outcome]
+    findings: list[Finding]
+    probes: dict[str, ProbeResult]
+    mode: Scope = "job"
+    version: str = ""
+    summary: dict[str, str] = field(default_factory=dict)
+    spokesman: str = ""
+    verdict_before_warn_only: Verdict | None = None
+    not_checked: list[NotChecked] = field(default_factory=list)
+
+    @property
+    def reporter(self) -> str:
+        """In a run across nodes, the node that printed the verdict for this one. It is stored as `spokesman`."""
+        return self.spokesman

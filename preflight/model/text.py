@@ -1,0 +1,41 @@
+"""Helpers that read text, and make it safe and short enough to show."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from .errors import UsageError
+
+
+def read_text(path: str) -> str:
+    """Reads a file that a user names, with or without a byte-order mark or CRLF. Raises UsageError."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read()
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def printable(text: str) -> str:
+    """Escapes text so that it cannot start a new line, control the terminal, or give a CI system a command."""
+    if "##" in text or "::" in text:
+        text = re.sub(r"#(?=#(?i:vso)?\[)|(?<!\S):(?=:[A-Za-z])", r"\g<0> ", text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else " " if char.isspace() else ascii(char)[1:-1] for char in text)
+
+
+def truncate(text: str, max_bytes: int) -> str:
+    """Shortens text to that many bytes of UTF-8, ending it with three dots."""
+    data = text.encode(errors="replace")
+    return text if len(data) <= max_bytes else data[: max_bytes - 3].decode(errors="ignore") + "..."
+
+
+def table(rows: Iterable[tuple[str, ...]], indent: str = "") -> str:
+    """Lays rows out in aligned columns."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)

@@ -1,0 +1,209 @@
+"""The kinds of value that a requirement compares: how each is typed, compared and shown."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from typing import Any, Union
+
+Value = Union[bool, int, float, str]
+
+#: How facts spell a limit that is not set, as getrlimit does.
+UNLIMITED = -1
+
+ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+
+
+def plural(count: float, noun: str) -> str:
+    """Joins a count and its noun: 1 GPU, 2 GPUs."""
+    return f"{count:g} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def whole_number(text: str | None, base: int = 10) -> int | None:
+    """Parses an integer that a machine wrote. Returns None if it is damaged, or does not fit a 64-bit counter."""
+    try:
+        number = int(text or "", base)
+    except ValueError:
+        return None
+    return number if -1 <= number < 2**64 else None
+
+
+def duration(seconds: float) -> str:
+    """Words a length of time in one unit: 90 seconds, 3 hours."""
+    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next((step for step in units if seconds >= 2 * step[0]), (1, "second"))
+    return plural(max(seconds, 0) // size, unit)
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """Returns the release numbers of a version, without epoch or tags: `2.6.0a0+ecf3bae` gives (2, 6, 0)."""
+    match = re.match(r"v?(?:[0-9]+!)?([0-9]{1,20}(?:\.[0-9]{1,20})*)", version)
+    return tuple(map(int, match[1].split("."))) if match else ()
+
+
+class Kind:
+    """A kind of value. This base class is a yes or no; subclasses add comparisons."""
+
+    name = "flag"
+    operators: tuple[str, ...] = ()
+    needs_comparison = False
+    example = ""
+
+    def parse(self, text: str) -> Any:
+        """Parses the value that the user typed. Raises ValueError, worded for the user."""
+        return text
+
+    def holds(self, found: Any, op: str, wanted: Any) -> bool:
+        return ORDERINGS[op](found, wanted)
+
+    def show(self, found: Any) -> str:
+        return str(found)
+
+    def at_least(self, found: Any) -> str:
+        """Returns a lower bound that similar machines meet, as a user would type it. Empty if there is none."""
+        return ""
+
+    def near_miss(self, found: Any, op: str, typed: str) -> str:
+        """Returns a hint if the requirement seems to be unmet only because of how its value was typed."""
+        return ""
+
+
+class _Number(Kind):
+    name = "number"
+    operators = tuple(ORDERINGS)
+    needs_comparison = True
+    example = ">=2"
+    pattern = r"[0-9]{1,20}(\.[0-9]{1,20})?"
+
+    def parse(self, text: str) -> float:
+        return math.inf if text.lower() == "unlimited" else self.parse_finite(text)
+
+    def parse_finite(self, text: str) -> float:
+        if not re.fullmatch(self.pattern, text):
+            raise ValueError(f"{text!r} is not a {self.name}")
+        return float(text)
+
+    def holds(self, found: float, op: str, wanted: float) -> bool:
+        return ORDERINGS[op](math.inf if found == UNLIMITED else found, wanted)
+
+    def show(self, found: float) -> str:
+        return "unlimited" if found in (UNLIMITED, math.inf) else self.show_finite(found)
+
+    def at_least(self, found: float) -> str:
+        return str(int(found)) if found >= 1 else ""
+
+    def show_finite(self, found: float) -> str:
+        return f"{found:.2f}".rstrip("0").rstrip(".")
+
+
+class _Count(_Number):
+    name = "whole number"
+    pattern = r"[0-9]{1,20}"
+
+
+class _Size(_Number):
+    name = "size"
+    example = ">=4G"
+
+    def parse_finite(self, text: str) -> float:
+        match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgtp])(i?))?(b?)", text.lower())
+        if not match:
+            raise ValueError(f"{text!r} is not a size; write it as 512m, 4G, 80GB or unlimited")
+        number, prefix, binary, byte = match.groups()
+        if prefix:
+            base = 1000 if byte and not binary else 1024
+            return round(float(number) * int(base ** ("kmgtp".index(prefix) + 1)))
+        # `gpu.memory>=80` would pass on any card.
+        if not byte and 0 < float(number) < 2**20:
+            raise ValueError(f"{text} needs a unit: {text}G, {text}M, or {text}B if you do mean bytes")
+        return float(number)
+
+    def at_least(self, found: float) -> str:
+        # Like machines differ a little in what the firmware and the driver keep for themselves.
+        mebibytes = int(found if found % 2**26 == 0 else found * 0.97) >> 20
+        return f"{mebibytes >> 10}G" if mebibytes >= 1024 else f"{mebibytes}M" if mebibytes > 0 else ""
+
+    def show_finite(self, found: float) -> str:
+        power = min(max(int(found).bit_length() - 1, 0) // 10, 5)
+        # Rounded down, so that a near miss never reads as the figure that was asked for.
+        tenths = int(found * 10) // 1024**power
+        return f"{tenths / 10:g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+    def near_miss(self, found: float, op: str, typed: str) -> str:
+        match = re.fullmatch(r"([0-9.]+)\s*([KMGTP])(?:IB?)?", typed.upper())
+        if match and op == ">=" and self.holds(found, op, self.parse(decimal := f"{match[1]}{match[2]}B")):
+            return f"{typed} is binary; hardware is sold in decimal units, and {decimal} would be met"
+        return ""
+
+
+class _Rate(_Size):
+    name = "rate"
+    example = ">=100GB/s"
+
+    def parse_finite(self, text: str) -> float:
+        # Lower-case b is refused: 400Gb/s is an eighth of 400GB/s.
+        if not re.fullmatch(r"[0-9.]+\s*[KMGTkmgt]i?B/s", text):
+            raise ValueError(f"{text!r} is not a rate; write it in bytes per second, as 100GB/s")
+        return super().parse_finite(text[:-2])
+
+    def show_finite(self, found: float) -> str:
+        return f"{found / 1e9:.1f} GB/s" if found >= 1e9 else f"{found / 1e6:.1f} MB/s"
+
+    def near_miss(self, found: float, op: str, typed: str) -> str:
+        return ""
+
+
+class _Version(Kind):
+    name = "version"
+    operators = tuple(ORDERINGS)
+    example = ">=2.1"
+
+    def parse(self, text: str) -> tuple[int, ...]:
+        if re.fullmatch(r"v?[0-9]{1,20}(\.[0-9]{1,20})*(\.[*x])?", text):
+            return version_numbers(text)
+        if release := re.match(r"[0-9]+(\.[0-9]+)*(?=[-+.]?[a-z]|[-+])", text):
+            raise ValueError(f"versions compare without their tags; write {release[0]}")
+        raise ValueError(f"{text!r} is not a version; write it as 12.4 or 3.7.*")
+
+    def at_least(self, found: str) -> str:
+        return ".".join(map(str, version_numbers(found)[:2]))
+
+    def holds(self, found: str, op: str, wanted: tuple[int, ...]) -> bool:
+        numbers = version_numbers(found)
+        if not numbers:
+            raise ValueError(f"{found!r} is not a version that can be compared")
+        return ORDERINGS[op]((numbers + (0,) * len(wanted))[: len(wanted)], wanted)
+
+
+class _Text(Kind):
+    name = "text"
+    operators = ("==", "!=", "~")
+    needs_comparison = True
+    example = "==VALUE"
+
+    def holds(self, found: str, op: str, wanted: str) -> bool:
+        found, wanted = found.casefold(), wanted.casefold()
+        if op != "~":
+            return ORDERINGS[op](found, wanted)
+        # A10 is not in A100, nor H200 in GH200.
+        before = "(?<![0-9])" if wanted[0].isdigit() else "(?<![a-z])" if wanted[0].isalpha() else ""
+        after = "(?![0-9])" if wanted[-1].isdigit() else ""
+        return re.search(before + re.escape(wanted) + after, found) is not None
+
+
+FLAG = Kind()
+NUMBER: Kind = _Number()
+COUNT: Kind = _Count()
+SIZE: Kind = _Size()
+RATE: Kind = _Rate()
+VERSION: Kind = _Version()
+TEXT: Kind = _Text()

@@ -1,0 +1,39 @@
+"""Waivers, which keep a known finding from affecting the verdict until they expire."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from typing import NamedTuple
+
+from .report import Finding
+
+
+class Waiver(NamedTuple):
+    """One entry of the config's `waivers`."""
+
+    id: str
+    reason: str
+    #: The last day on which it applies, in UTC, as YYYY-MM-DD.
+    expires: str
+    host: str = "*"
+    device: str = ""
+
+    def applies_to(self, host: str) -> bool:
+        return any(fnmatch.fnmatchcase(name.lower(), self.host.lower()) for name in (host, host.partition(".")[0]))
+
+    def covers(self, finding: Finding) -> bool:
+        """Says whether it is for this finding, on this device."""
+        if finding.id != self.id:
+            return False
+        # Without a device, the subject is matched. Plug-ins of 0.1.0 list a device's names there: "Card 1 (ADDRESS)".
+        names = [finding.device, *finding.device_aliases] if finding.device else re.split("[(),]", finding.subject)
+        return not self.device or _canonical(self.device) in map(_canonical, names)
+
+    def __str__(self) -> str:
+        return f"{self.reason} (until {self.expires})"
+
+
+def _canonical(name: str) -> str:
+    """Normalises a device's name: `GPU 1` becomes `1`, and PCI addresses lose case and a domain of zeros."""
+    return re.sub(r"^[a-z]+ (?=[0-9]+$)|^0{4,8}:", "", name.strip().lower())

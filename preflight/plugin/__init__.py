@@ -1,0 +1,26 @@
+"""What a subject declares, the host and the facts that it works with, and the registry of all subjects.
+
+Plug-ins should import from `preflight` itself. The names here are those that `preflight.plugin` had in 0.1.0.
+"""
+
+from .declarations import Argument, Measure, Portrait, Probe, Reading, Summary, measure, portrait, probe, summary
+from .declarations import FleetSummarizer as Portrayer
+from .faults import Check, Fault, Observation, detects
+
+__all__ = [
+    "Argument",
+    "Check",
+    "Fault",
+    "Measure",
+    "Observation",
+    "Portrait",
+    "Portrayer",
+    "Probe",
+    "Reading",
+    "Summary",
+    "detects",
+    "measure",
+    "portrait",
+    "probe",
+    "summary",
+]

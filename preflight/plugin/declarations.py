@@ -1,0 +1,198 @@
+"""Probes, measures and summaries. A module offers them, like its faults and checks, by holding them as globals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..model.values import Kind, Value
+from .extensions import Extensions
+from .facts import Facts
+from .host import Host
+
+T = TypeVar("T")
+
+
+class Probe(NamedTuple):
+    """A probe as `probe` declares it."""
+
+    name: str
+    facts: type
+    read: Callable[[Host, Facts], Any]
+    needs: tuple[type, ...]
+    absent: Callable[[Any], bool] | None
+    light: bool
+    slow: Callable[[Facts], bool] | None
+    alone: bool
+    job_only: bool
+    with_peers: Callable[[Facts], bool] | None
+    reporter: Callable[[Any], str] | None
+    if_stuck: str
+
+
+def probe(
+    name: str,
+    facts: type[T],
+    *,
+    needs: tuple[type, ...] = (),
+    absent: Callable[[T], bool] | None = None,
+    light: bool = False,
+    slow: Callable[[Facts], bool] | None = None,
+    alone: bool = False,
+    job_only: bool = False,
+    with_peers: Callable[[Facts], bool] | None = None,
+    reporter: Callable[[T], str] | None = None,
+    if_stuck: str = "",
+    spokesman: Callable[[T], str] | None = None,
+) -> Callable[[Callable[[Host, Facts], T | Iterator[T]]], Probe]:
+    """Declares a function that reads the machine in a worker process.
+
+    It returns an instance of the dataclass `facts`. Or it yields that instance each time it has filled in more, so
+    that what it has read survives a timeout.
+
+    needs: the facts classes, or interfaces, whose probes must finish first.
+    absent: says from the facts whether the machine has no such thing.
+    light: it is quick, loads no driver and changes nothing in its process, so it may share a worker.
+    slow: makes it a slow probe, which runs after the passive ones, and only if this returns true.
+    alone: for a slow probe, that no other may run at the same time.
+    job_only: `--node` leaves it out.
+    with_peers: says whether other machines wait for it. It then runs last, and even after a failure.
+    reporter: names the machine, if any, that prints the verdict for this one. `spokesman` is its older name.
+    if_stuck: the fix to show if it times out.
+    """
+    return lambda read: Probe(
+        name, facts, read, needs, absent, light, slow, alone, job_only, with_peers, reporter or spokesman, if_stuck
+    )
+
+
+class Reading(NamedTuple):
+    """The value that a measure found."""
+
+    #: None if the thing is not there, which meets no comparison. A mapping must hold for each of its devices.
+    value: Value | Mapping[str, Value] | None
+    #: What was found, in words; `{}` at the start stands for the value.
+    detail: str = ""
+    #: The cause and the fix to show if the requirement is unmet and no finding explains it.
+    cause: str = ""
+    fix: str = ""
+    #: Further requirement names whose findings explain why it is unmet: with no GPU, whatever explains `gpus`.
+    blame: tuple[str, ...] = ()
+
+
+class Argument(NamedTuple):
+    """Describes what follows the colon in a requirement."""
+
+    label: str
+    #: Normalises it, or raises ValueError worded for the user.
+    clean: Callable[[str], str] = str
+    optional: bool = False
+    #: Lists the allowed values, where they depend on what other subjects offer.
+    choices: Callable[[Extensions], Sequence[str]] | None = None
+
+
+class Measure(NamedTuple):
+    """A requirement name as `measure` declares it."""
+
+    name: str
+    kind: Kind
+    read: Callable[[Facts, str], Reading]
+    argument: Argument | None
+    clean: Callable[[str], str]
+    bare: bool
+    uses: tuple[str, ...] | Callable[[Facts, str], tuple[str, ...]]
+    slow: bool
+    job_only: bool
+    deep: Callable[[Facts], Sequence[str]] | None
+    baseline: bool
+    groups: tuple[str, ...] = ()
+
+    @property
+    def usage(self) -> str:
+        if self.argument is None:
+            return self.name
+        return self.name + (f"[:{self.argument.label}]" if self.argument.optional else f":{self.argument.label}")
+
+
+def measure(
+    name: str,
+    kind: Kind,
+    *,
+    argument: Argument | None = None,
+    clean: Callable[[str], str] = str,
+    bare: bool = False,
+    uses: tuple[str, ...] | Callable[[Facts, str], tuple[str, ...]] = (),
+    slow: bool = False,
+    job_only: bool = False,
+    deep: Callable[[Facts], Sequence[str]] | None = None,
+    baseline: bool = False,
+    groups: tuple[str, ...] = (),
+) -> Callable[[Callable[[Facts, str], Reading]], Measure]:
+    """Declares a requirement name. Its value is a pure function of the facts and the argument.
+
+    clean: normalises the value that the user typed.
+    bare: allows a quantity without a comparison, meaning above zero.
+    uses: other requirement names. A node fault that affects one of them also affects this one.
+    slow: it needs a slow probe, so the run gets the longer deadline.
+    job_only: it needs the job's probes, even under `--node`.
+    deep: returns the requirements that `--deep` adds.
+    baseline: `preflight init` requires what this machine has of it.
+    groups: names that a fault may use in `explains` or `touches` to mean every measure in that group.
+    """
+    if not isinstance(kind, Kind):
+        raise TypeError(f"the kind of the measure {name} must be one such as COUNT or FLAG, not {kind!r}")
+    bare = bare or not kind.needs_comparison
+    return lambda read: Measure(name, kind, read, argument, clean, bare, uses, slow, job_only, deep, baseline, groups)
+
+
+class Summary(NamedTuple):
+    """A part of the overview as `summary` declares it."""
+
+    label: str
+    order: int
+    describe: Callable[[Facts], str]
+
+
+def summary(label: str, order: int = 90) -> Callable[[Callable[[Facts], str]], Summary]:
+    """Declares a part of the overview. Parts with the same label share a line, and an empty one is left out."""
+    if not (isinstance(label, str) and isinstance(order, (int, float))):
+        raise TypeError('@summary takes a label, and may take a number to sort by: @summary("clock")')
+    return lambda describe: Summary(label, order, describe)
+
+
+class FleetSummary(NamedTuple):
+    """What the collector shows of a machine, and compares among machines."""
+
+    #: Machines of one kind are compared with each other. It should not depend on a working driver.
+    kind: str = ""
+    #: The name of that kind for people.
+    model: str = ""
+    #: What machines of one kind should have in common.
+    traits: Mapping[str, str | None] = {}
+    #: A row of named cells for each device.
+    devices: Sequence[Mapping[str, str]] = ()
+    #: Figures to chart over time.
+    gauges: Mapping[str, float | None] = {}
+
+
+class FleetSummarizer(NamedTuple):
+    """A function as `fleet_summary` declares it."""
+
+    summarize: Callable[[Facts], FleetSummary | None]
+
+
+def fleet_summary(summarize: Callable[[Facts], FleetSummary | None]) -> FleetSummarizer:
+    """Declares a pure function that returns a subject's part of the fleet summary, or None."""
+    return FleetSummarizer(summarize)
+
+
+def portrait(portray: Callable[[Facts], FleetSummary | None]) -> FleetSummarizer:
+    """The older name of `fleet_summary`."""
+    return fleet_summary(portray)
+
+
+Portrait = FleetSummary
+
+
+def first_line(documented: object) -> str:
+    """Returns the first line of a docstring, which is how a probe, a measure or a command describes itself."""
+    return (documented.__doc__ or "").strip().partition("\n")[0]

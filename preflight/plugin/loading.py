@@ -1,0 +1,142 @@
+"""Finds the built-in subjects and the plug-ins, and loads them into a registry."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial, reduce
+from types import ModuleType
+
+from ..model.errors import UsageError, error_message
+from ..model.modules import import_tree
+from ..process import debug
+from ..process.signals import Interrupted
+from ..process.supervisor import run_one
+from .faults import Fault
+from .registry import DECLARATION_TYPES, Registry, faults_among
+from .validation import find_unknown_names, validate
+
+ENTRY_POINT_GROUP = "preflight.plugins"
+_OWN_DISTRIBUTION = "preflight_agent"
+_MAX_IMPORT_SECONDS = 10.0
+
+#: Imports a plug-in, and returns its declarations and its mistakes.
+_Loader = Callable[[], tuple[list[object], list[str]]]
+
+
+def load(files: Sequence[str] = (), seconds: float = 45.0) -> Registry:
+    """Loads the built-in subjects, installed plug-ins, and these plug-in files. Imports get half of `seconds`."""
+    registry = Registry()
+    plugins: dict[str, _Loader] = {}
+    for distribution, target in _entry_points():
+        if distribution == _OWN_DISTRIBUTION:
+            registry.add(_import_entry_point(target)[0])
+        else:
+            plugins[target] = partial(_import_entry_point, target)
+    if not registry.probes:
+        raise UsageError("the built-in probes are not registered; install preflight with pip, pipx or uv")
+    plugins.update({path: partial(_import_file, path, number) for number, path in enumerate(files)})
+    if plugins:
+        _add_plugins(registry, plugins, min(seconds / (2 * len(plugins) + 2), _MAX_IMPORT_SECONDS))
+    return registry
+
+
+def _add_plugins(registry: Registry, plugins: dict[str, _Loader], seconds_each: float) -> None:
+    loaded = {}
+    for name, loader in plugins.items():
+        # An import can hang or crash, so a worker tries it first.
+        trial = run_one(f"the plug-in {name}", partial(_try_import, loader), time.monotonic() + seconds_each)
+        if trial.status != "ok":
+            registry.broken[name] = trial.failure
+            continue
+        declarations: list[object] = []
+        try:
+            declarations, mistakes = loader()
+            validate(declarations)
+            registry.add(declarations)
+        except Interrupted:
+            raise
+        except BaseException as error:
+            debug.log_traceback(f"the plug-in {name} was not loaded")
+            registry.broken[name] = f"was not loaded: {error_message(error)}"
+            registry.refused_faults += map(_worst_case, faults_among(declarations))
+        else:
+            loaded[name] = declarations
+            registry.mistakes += [(name, mistake) for mistake in mistakes]
+    for name, declarations in loaded.items():
+        find_unknown_names(registry, name, declarations)
+
+
+def _try_import(loader: _Loader) -> list[object]:
+    loader()
+    return []
+
+
+def _worst_case(fault: Fault) -> Fault:
+    """Returns a refused plug-in's fault with each invalid field replaced by the value that would fail the most runs."""
+    names = [[item] if isinstance(item, str) else item for item in (fault.explains, fault.touches)]
+    affected = tuple(str(name) for items in names if isinstance(items, Iterable) for name in items)
+    severity = fault.severity if fault.severity in ("info", "warn") else "fail"
+    return Fault(str(fault.id), "job" if fault.scope == "job" else "node", severity, "", "", touches=affected)
+
+
+def _entry_points() -> Iterator[tuple[str, str]]:
+    """Yields (distribution, target) for each entry point in our group. A target is `module` or `module:attribute`."""
+    # Importing importlib.metadata takes longer than starting Python does, so the files are read directly.
+    seen = set()
+    for folder in sys.path:
+        with suppress(OSError):
+            for entry in sorted(name for name in os.listdir(folder) if name.endswith("-info")):
+                for target in _targets_in(f"{folder}/{entry}/entry_points.txt"):
+                    if target not in seen:
+                        seen.add(target)
+                        yield re.split(r"[-.]", entry)[0].lower(), target
+
+
+def _targets_in(path: str) -> list[str]:
+    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        section = file.read().partition(f"[{ENTRY_POINT_GROUP}]")[2].partition("\n[")[0]
+        return re.findall(r"=([\w.]+(?::[\w.]+)?)", re.sub(r"[ \t]", "", section)) if section else []
+    return []
+
+
+def _import_entry_point(target: str) -> tuple[list[object], list[str]]:
+    """Takes the declarations of the module, and those in the attribute if the entry point names one."""
+    module_name, _, attribute = target.partition(":")
+    modules = import_tree(module_name)
+    declarations = [item for module in modules for item in _declarations_in(module)]
+    if not attribute:
+        return declarations, []
+    try:
+        named = _declarations_in(reduce(getattr, attribute.split("."), modules[0]))
+    except AttributeError:
+        return declarations, [f"has a mistake: its entry point names {attribute}, which does not exist"]
+    mistake = f"has a mistake: {attribute} must be a declaration, or a list, class or module that holds some"
+    return declarations + named, [] if named else [mistake]
+
+
+def _declarations_in(holder: object) -> list[object]:
+    """Returns the declaration itself, or those in a list, or those among the attributes of a module or an object."""
+    if isinstance(holder, DECLARATION_TYPES):
+        return [holder]
+    if isinstance(holder, (list, tuple)):
+        values = holder
+    elif isinstance(holder, ModuleType):
+        values = list(vars(holder).values())
+    else:
+        values = [getattr(holder, name, None) for name in dir(holder)]
+    return [value for value in values if isinstance(value, DECLARATION_TYPES)]
+
+
+def _import_file(path: str, number: int) -> tuple[list[object], list[str]]:
+    # Compiled by hand so that no __pycache__ appears beside the user's file.
+    module = ModuleType(f"preflight_plugin_{number}")
+    module.__file__ = os.path.abspath(path)
+    sys.modules[module.__name__] = module
+    with open(path, "rb") as source:
+        exec(compile(source.read(), path, "exec", dont_inherit=True), vars(module))
+    return _declarations_in(module), []

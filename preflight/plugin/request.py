@@ -1,0 +1,66 @@
+"""What a run was asked to do, and what a probe is told about the run."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..model.requirements import Requirement
+from ..model.values import Kind
+
+
+class Threshold(NamedTuple):
+    """A limit that a check uses, and that users may set under `[thresholds]`."""
+
+    name: str
+    kind: Kind
+    default: str
+    help: str
+
+
+class Request:
+    """The user's options and requirements, as far as probes and checks need them."""
+
+    def __init__(
+        self,
+        *,
+        node: bool = False,
+        python: str | None = None,
+        kernel_log: str | None = None,
+        thresholds: dict[str, Any] | None = None,
+        keep_going: bool = False,
+    ) -> None:
+        #: Whether the node is judged, rather than a job.
+        self.node = node
+        #: The values of --python and --kernel-log.
+        self.python = python
+        self.kernel_log = kernel_log
+        #: Whether slow probes run even after the run has failed.
+        self.keep_going = keep_going
+        #: The requirements, as (name, argument); and for each name, the smallest number that could meet them.
+        self.required: list[tuple[str, str]] = []
+        self.lower_bounds: dict[str, float] = {}
+        #: The thresholds that the config sets, parsed.
+        self.thresholds = thresholds or {}
+
+    def add(self, requirement: Requirement) -> None:
+        self.required.append((requirement.name, requirement.argument))
+        self.lower_bounds[requirement.name] = max(requirement.lower_bound, self.lower_bounds.get(requirement.name, 0))
+
+
+class RunContext:
+    """What a probe is told about the run when it starts. It is in no report, so measures and checks must not use it."""
+
+    def __init__(
+        self,
+        deadline: float = 0.0,
+        scratch: str = "",
+        failures: list[str] | None = None,
+        warnings: list[str] | None = None,
+    ) -> None:
+        #: When probes are stopped, on the clock of time.monotonic.
+        self.deadline = deadline
+        #: For slow probes: a temporary folder that is removed however the run ends. Empty if none could be made.
+        self.scratch = scratch
+        #: For slow probes: the first few problems that the run has found so far, in words.
+        self.failures = failures or []
+        self.warnings = warnings or []

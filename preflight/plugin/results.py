@@ -1,0 +1,49 @@
+"""Stores what the probes read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..model.report import ProbeResult
+
+
+class Results(dict[str, ProbeResult]):
+    """Each probe's result by name, with its facts as an instance of its facts class."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._typed: dict[str, Any] = {}
+        #: Values worked out from these results. It is emptied when they change.
+        self.cache: dict[object, Any] = {}
+
+    def record(self, name: str, result: ProbeResult, typed: object = None) -> None:
+        self[name] = result
+        self._typed[name] = typed
+        self.cache.clear()
+
+    def typed(self, name: str, kind: type) -> Any:
+        """Returns the probe's facts, complete or not, or None if there are none."""
+        return self._typed.get(name)
+
+
+class SavedResults(Results):
+    """The results in a saved report. Each probe's facts are validated when they are first used."""
+
+    def __init__(self, probes: dict[str, ProbeResult]) -> None:
+        super().__init__()
+        self.update(probes)
+
+    def typed(self, name: str, kind: type) -> Any:
+        """Returns None for facts that do not fit their class, so that they count as missing."""
+        if name not in self._typed and name in self:
+            from pydantic import PydanticUserError, ValidationError
+
+            from ..model.saved import adapter
+
+            try:
+                self._typed[name] = (
+                    None if self[name].facts is None else adapter(kind).validate_python(self[name].facts)
+                )
+            except (ValidationError, PydanticUserError):
+                self._typed[name] = None
+        return self._typed.get(name)

@@ -1,0 +1,122 @@
+"""Finds mistakes in what a plug-in declares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import get_args
+
+from ..model.devices import DeviceId
+from ..model.errors import did_you_mean
+from ..model.report import Action, Scope, Severity
+from ..model.requirements import NAME_PATTERN
+from ..model.values import Kind
+from .declarations import Argument, Measure, Probe
+from .faults import Fault, Observation
+from .registry import BadDeclaration, Registry, faults_among
+from .request import Threshold
+
+
+def validate(declarations: list[object]) -> None:
+    """Raises BadDeclaration if any declaration is unusable."""
+    problems = [problem for fault in faults_among(declarations) for problem in _fault_problems(fault)]
+    for item in declarations:
+        if isinstance(item, Probe):
+            problems += _probe_problems(item)
+        elif isinstance(item, Measure):
+            problems += _measure_problems(item)
+        elif isinstance(item, Threshold):
+            problems += _threshold_problems(item)
+    if problems:
+        raise BadDeclaration("; ".join(dict.fromkeys(problems)))
+
+
+def validate_observation(seen: object) -> Observation:
+    """Returns what a check yielded, or raises BadDeclaration if it is not a valid observation."""
+    if not isinstance(seen, Observation):
+        raise BadDeclaration(f"it gave {type(seen).__name__}, not the result of Fault.seen()")
+    as_seen = seen.fault._replace(severity=seen.severity, action=seen.action or seen.fault.action)
+    if problem := next(_fault_problems(as_seen), None):
+        raise BadDeclaration(problem)
+    if not (seen.device is None or isinstance(seen.device, DeviceId)):
+        raise BadDeclaration(f"the device of a finding must be a DeviceId, not {seen.device!r}")
+    return seen
+
+
+def find_unknown_names(registry: Registry, plugin: str, declarations: list[object]) -> None:
+    """Notes in the registry each name that a plug-in refers to and nothing defines. Call it once all are loaded."""
+    measures = list(registry.measures.values())
+    defined = {*registry.measures, *(group for measure in measures for group in measure.groups)}
+    # A measure's `uses` and a fault may also agree on a name of their own.
+    used = {name for measure in measures if not callable(measure.uses) for name in measure.uses}
+    affected = {name for fault in registry.faults.values() for name in fault.affects}
+    problems = []
+    for fault in {fault.id: fault for fault in faults_among(declarations)}.values():
+        for field in ("explains", "touches"):
+            for problem in _unknown_names(f"the fault {fault.id}", field, getattr(fault, field), defined | used):
+                problems.append(problem)
+                registry.misdeclared_faults.add(fault.id)
+        problems += _unknown_names(f"the fault {fault.id}", "supersedes", fault.supersedes, set(registry.faults))
+    for item in declarations:
+        if isinstance(item, Measure) and not callable(item.uses):
+            problems += _unknown_names(f"the measure {item.name}", "uses", item.uses, defined | affected)
+    registry.mistakes += [(plugin, f"has a mistake: {problem}") for problem in dict.fromkeys(problems)]
+
+
+def _unknown_names(owner: str, field: str, names: tuple[str, ...], known: set[str]) -> Iterator[str]:
+    if isinstance(names, str):
+        yield f"{owner} has {field}={names!r}, which must be a tuple: ({names!r},)"
+        return
+    for name in names:
+        if name not in known and name.partition(":")[0] not in known:
+            yield f"{owner} {field} {name!r}, which nothing defines{did_you_mean(name, known)}"
+
+
+def _fault_problems(fault: Fault) -> Iterator[str]:
+    choices: dict[str, tuple[object, ...]] = {"scope": get_args(Scope), "severity": get_args(Severity)}
+    if fault.action is not None:
+        choices["action"] = get_args(Action)
+    for field, allowed in choices.items():
+        if (value := getattr(fault, field)) not in allowed:
+            yield f"the fault {fault.id} has the {field} {value!r}, which is none of {', '.join(map(str, allowed))}"
+    for field in ("id", "meaning", "fix"):
+        if not isinstance(getattr(fault, field), str):
+            yield f"the {field} of the fault {fault.id} must be text"
+    for field in ("errors", "explains", "touches", "supersedes"):
+        yield from _names_problems(f"the fault {fault.id}", field, getattr(fault, field))
+
+
+def _names_problems(owner: str, field: str, names: object) -> Iterator[str]:
+    if not (isinstance(names, (tuple, list, set, frozenset, str)) and all(isinstance(name, str) for name in names)):
+        yield f"{field} of {owner} must be a tuple of strings"
+
+
+def _probe_problems(probe: Probe) -> Iterator[str]:
+    if not (isinstance(probe.name, str) and isinstance(probe.facts, type)):
+        yield f"@probe takes a name and a facts class, not {probe.name!r} and {probe.facts!r}"
+    if not (isinstance(probe.needs, (tuple, list)) and all(isinstance(need, type) for need in probe.needs)):
+        yield f"needs of the probe {probe.name} must be a tuple of facts classes"
+    for field in ("absent", "slow", "with_peers", "reporter"):
+        if (value := getattr(probe, field)) and not callable(value):
+            yield f"{field} of the probe {probe.name} must be a function, not {value!r}"
+
+
+def _measure_problems(measure: Measure) -> Iterator[str]:
+    if not (isinstance(measure.name, str) and re.fullmatch(NAME_PATTERN, measure.name)):
+        yield f"the measure {measure.name!r} needs a name of letters, digits, dots, dashes and underscores"
+    if not (measure.argument is None or isinstance(measure.argument, Argument)):
+        yield f"the argument of the measure {measure.name} must be an Argument, not {measure.argument!r}"
+    if measure.deep and not callable(measure.deep):
+        yield f"deep of the measure {measure.name} must be a function, not {measure.deep!r}"
+    for field in ("groups",) if callable(measure.uses) else ("groups", "uses"):
+        yield from _names_problems(f"the measure {measure.name}", field, getattr(measure, field))
+
+
+def _threshold_problems(threshold: Threshold) -> Iterator[str]:
+    if not (isinstance(threshold.kind, Kind) and isinstance(threshold.default, str)):
+        yield f"the threshold {threshold.name} needs a kind, and a default that is text as a user would type it"
+        return
+    try:
+        threshold.kind.parse(threshold.default)
+    except ValueError as error:
+        yield f"the default of the threshold {threshold.name}: {error}"

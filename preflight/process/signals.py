@@ -1,0 +1,52 @@
+"""Handles the signals that ask a run to end."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+class Interrupted(BaseException):
+    """A signal asked the run to end."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds the stop signals back until the block ends."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        # A signal that came just before is raised by this very call, with the mask already set.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def signals_raised() -> Iterator[None]:
+    """Raises Interrupted for each stop signal, so that workers are stopped on the way out."""
+
+    def interrupt(number: int, _frame: object) -> None:
+        raise Interrupted(number)
+
+    # An inherited SIG_IGN for SIGCHLD would hide how children end. One for SIGHUP is nohup's, and stays.
+    before = {signal.SIGCHLD: signal.signal(signal.SIGCHLD, signal.SIG_DFL)}
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            before[number] = signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def ignore_sigterm() -> None:
+    """Lets a worker finish a short write that would leave a partial file. SIGKILL still follows at the deadline."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,0 +1,39 @@
+"""Writes to stdout and stderr, bypassing Python's buffers."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..model.text import printable
+
+
+def write(descriptor: int, text: str) -> None:
+    with open(descriptor, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as stream:
+        stream.write(text)
+
+
+def say(message: str) -> None:
+    """Prints a message on stderr, if that is open."""
+    with suppress(OSError):
+        write(2, "".join(f"preflight: {printable(line)}\n" for line in message.split("\n")))
+
+
+def is_terminal(descriptor: int) -> bool:
+    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Sends whatever is printed in the block to stderr, so that a plug-in cannot spoil the output."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        with suppress(OSError, AttributeError):
+            sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,0 +1,106 @@
+"""The report for people: an overview, each requirement, what else was found, and the verdict last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...model import reasons
+from ...model.report import REQUIREMENT_UNMET, Finding, Outcome, Report
+from ...model.text import printable
+from ...model.values import plural
+
+STATUS_MARKS = {"met": "ok", "unmet": "FAIL", "unknown": "????"}
+SEVERITY_MARKS = {"fail": "FAIL", "warn": "WARN", "info": "note"}
+_MAX_EVIDENCE = 4
+
+
+class Line(NamedTuple):
+    """A mark in the margin, a label, and text that may wrap under itself."""
+
+    mark: str
+    label: str
+    text: str
+
+
+def render(report: Report) -> str:
+    return "".join(f"{line.mark}{line.label}{line.text}".rstrip() + "\n" for line in lines(report))
+
+
+def lines(report: Report) -> list[Line]:
+    """Lays the report out as lines, for this format and for the terminal."""
+    if report.reporter:
+        mark = verdict_line(report).mark
+        return [Line(mark, "", printable(f"{report.host.name}; {report.reporter} prints the verdict"))]
+    overview = dict(report.summary)
+    overview = {"host": ", ".join(filter(None, [report.host.name, overview.pop("host", "")])), **overview}
+    width = max(map(len, overview)) + 2
+    result = [Line("", label.ljust(width), text) for label, text in overview.items()]
+    details = list(_details(report))
+    result += [Line("", "", ""), *details] if details else []
+    result += [Line("", "", ""), verdict_line(report)]
+    return [Line(line.mark, printable(line.label), printable(line.text)) for line in result]
+
+
+def _marked(mark: str, label: str, text: str) -> Line:
+    return Line(mark.ljust(6), label, text)
+
+
+def _details(report: Report) -> Iterator[Line]:
+    width = min(max((len(outcome.requirement) for outcome in report.requirements), default=0), 28)
+    shown: list[Finding] = []
+    for outcome in report.requirements:
+        label = outcome.requirement.ljust(width) + "   "
+        if outcome.status == "unknown":
+            yield _marked("????", label, f"not known: {outcome.reason}")
+            continue
+        yield _marked(STATUS_MARKS[outcome.status], label, f"found {outcome.detail or outcome.found}")
+        if outcome.status == "unmet":
+            yield from _causes(outcome, report.findings, shown)
+    for finding in report.findings:
+        if finding not in shown and finding.subject not in (outcome.requirement for outcome in report.requirements):
+            yield _marked(SEVERITY_MARKS[finding.severity], "", finding.summary)
+            yield from _advice(finding)
+
+
+def _causes(outcome: Outcome, findings: list[Finding], shown: list[Finding]) -> Iterator[Line]:
+    """Yields the causes of an unmet requirement, and adds them to `shown` so that each is given in full only once."""
+    causes = [item for item in findings if item.id in outcome.findings and item.id != REQUIREMENT_UNMET]
+    for finding in causes:
+        if finding in shown:
+            yield _marked("", "cause  ", f"as above    [{finding.id}]")
+        else:
+            shown.append(finding)
+            yield _marked("", "cause  ", finding.summary)
+            yield from _advice(finding)
+    if not causes:
+        if outcome.reason != outcome.shortfall:
+            yield _marked("", "cause  ", outcome.reason)
+        if outcome.fix:
+            yield _marked("", "fix    ", outcome.fix)
+
+
+def _advice(finding: Finding) -> Iterator[Line]:
+    if finding.severity != "info":
+        for evidence in finding.evidence[:_MAX_EVIDENCE]:
+            yield _marked("", "seen   ", evidence)
+    label, text = ("waived ", finding.waiver) if finding.waiver else ("fix    ", finding.fix)
+    yield _marked("", label, f"{text}    [{finding.id}]")
+
+
+def verdict_line(report: Report) -> Line:
+    total = len(report.requirements)
+    met = sum(outcome.status == "met" for outcome in report.requirements)
+    warnings = sum(finding.severity == "warn" for finding in report.findings)
+    faults = sum(finding.severity == "fail" and finding.scope == "node" for finding in report.findings)
+    counts = [f"{met} of {plural(total, 'requirement')} met" if total else "nothing required"]
+    counts += [plural(count, noun) for count, noun in ((faults, "node fault"), (warnings, "warning")) if count]
+    left_out = sum(item.reason in (reasons.NOT_SELECTED, reasons.EXCLUDED) for item in report.not_checked)
+    counts += [f"{plural(left_out, 'probe')} left out"] if left_out else []
+    mark, words = {
+        "pass": ("PASS", "fit"),
+        "warn": ("WARN", "fit" if report.verdict_before_warn_only in ("warn", None) else "let through by --warn-only"),
+        "fail": ("FAIL", "not fit"),
+        "unknown": ("UNKNOWN", "could not tell"),
+    }[report.verdict]
+    return Line(f"{mark}  ", "", f"{words}: {', '.join(counts)} ({report.duration_ms / 1000:.2f} s)")

@@ -1,0 +1,210 @@
+"""One run, from settings to report."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from ..config.requirements import parse
+from ..config.settings import Settings
+from ..judge import run_faults, subject_calls
+from ..judge.verdict import Judgement, Policy, judge
+from ..model import reasons
+from ..model.errors import UsageError, did_you_mean
+from ..model.report import SCHEMA_VERSION, HostInfo, Report
+from ..model.requirements import Requirement
+from ..plugin.registry import Registry
+from ..plugin.request import Request, RunContext
+from ..plugin.results import Results, SavedResults
+from ..process.supervisor import Supervisor, Task
+from ..version import __version__
+from . import slow_probes
+from .scheduler import Scheduler
+from .selection import left_out, skipped
+
+if TYPE_CHECKING:
+    from .lock import RunLock
+
+PASSIVE_SECONDS = 45.0
+SLOW_SECONDS = 300.0
+_MAX_CALL_SECONDS = 0.5
+
+#: Opens a progress display, which is called with the running tasks.
+ProgressDisplay = Callable[[], AbstractContextManager[Callable[[list[Task]], None]]]
+
+
+class Gate:
+    """One run. Constructing it checks the settings, and raises UsageError before anything is probed."""
+
+    def __init__(self, settings: Settings, registry: Registry, started: float) -> None:
+        self._settings = settings
+        self._registry = registry
+        self._started = started
+        self._request = Request(
+            node=settings.node,
+            python=settings.python,
+            kernel_log=settings.kernel_log,
+            thresholds=_parse_thresholds(settings, registry),
+            keep_going=settings.keep_going or settings.warn_only,
+        )
+        self._requirements: list[Requirement] = []
+        for text, place in settings.require:
+            self._require(text, place)
+        _check_waivers(settings, registry)
+        measures = [registry.measures[item.name] for item in self._requirements if item.name in registry.measures]
+        needs_job = settings.deep or any(measure.job_only for measure in measures)
+        self._left_out = left_out(registry, settings.only, settings.skip, settings.node and not needs_job)
+        slow = settings.deep or any(measure.slow for measure in measures)
+        self._seconds = settings.timeout or (SLOW_SECONDS if slow else PASSIVE_SECONDS)
+        self._deep: subject_calls.DeepPlan | None = None
+        self._host = HostInfo(settings.host_name or os.uname().nodename)
+        self.deadline = started + self._seconds
+        self.facts = registry.facts(self._request, Results())
+
+    def run(self, progress: ProgressDisplay | None = None) -> Report:
+        """Collects the facts, or reads them from a saved report, and judges them."""
+        settings, registry = self._settings, self._registry
+        created = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now := time.time())) + f".{int(now % 1 * 1000):03}Z"
+        labels, reporter = settings.labels, ""
+        errors: list[str] = []
+        signal.signal(signal.SIGALRM, _raise_timeout)
+        if settings.saved_report is not None:
+            earlier = self._load_saved(settings.saved_report)
+            self._host, created, labels = earlier.host, earlier.created, earlier.labels | labels
+        else:
+            with progress() if progress else nullcontext() as on_tick:
+                self._collect(on_tick)
+            reporter = subject_calls.reporter(registry, self.facts, _time_limited, errors)
+        overview = subject_calls.overview(registry, self.facts, _time_limited, errors)
+        judgement = self._judge(errors)
+        return Report(
+            schema_version=SCHEMA_VERSION,
+            id=os.urandom(16).hex(),
+            created=created,
+            duration_ms=round((time.monotonic() - self._started) * 1000),
+            host=self._host,
+            labels=labels,
+            verdict="warn" if settings.warn_only and judgement.verdict != "pass" else judgement.verdict,
+            requirements=judgement.outcomes,
+            findings=judgement.findings,
+            probes=dict(sorted(self.facts.results.items())),
+            mode="node" if settings.node else "job",
+            version=__version__,
+            summary=overview,
+            spokesman=reporter,
+            verdict_before_warn_only=judgement.verdict,
+            not_checked=judgement.not_checked,
+        )
+
+    def _require(self, text: str, place: str) -> None:
+        registry = self._registry
+        parsed = parse(
+            text, registry.measures, place, keep_unknown=bool(registry.broken), extensions=registry.extensions
+        )
+        for requirement in parsed:
+            if requirement not in self._requirements:
+                self._requirements.append(requirement)
+                self._request.add(requirement)
+
+    def _require_deep(self) -> None:
+        if self._settings.deep:
+            self._deep = subject_calls.plan_deep(self._registry, self.facts, _time_limited)
+            for text in self._deep.requirements:
+                self._require(text, "--deep")
+            self.facts.results.cache.clear()  # what was worked out may depend on the requirements
+
+    def _judge(self, subject_errors: list[str] | None = None) -> Judgement:
+        today = time.strftime("%Y-%m-%d", time.gmtime())
+        waivers = [waiver for waiver in self._settings.waivers if waiver.applies_to(self._host.name)]
+        policy = Policy(
+            strict=self._settings.strict,
+            waivers=[waiver for waiver in waivers if waiver.expires >= today],
+            expired_waivers=[waiver for waiver in waivers if waiver.expires < today],
+            nothing_required=not self._settings.require,
+            deep=self._deep,
+        )
+        return judge(self._registry, self.facts, self._requirements, policy, _time_limited, subject_errors or ())
+
+    def _load_saved(self, path: str) -> Report:
+        from ..model.saved import load_report
+
+        earlier = load_report(path)
+        self.facts = self._registry.facts(self._request, SavedResults(earlier.probes))
+        for probe in self._registry.probes.values():  # validated now, so that it uses up no check's time limit
+            self.facts.partial(probe.facts)
+        self._require_deep()
+        return earlier
+
+    def _collect(self, on_tick: Callable[[list[Task]], None] | None) -> None:
+        """Runs the passive probes, and then the slow ones that are required."""
+        facts, settings = self.facts, self._settings
+        # A post needs time of its own, above all after a probe has hung.
+        deadline = self.deadline - (min(self._seconds / 4, 10) if settings.post else 0)
+        probes = [probe for probe in self._registry.probes.values() if probe.name not in self._left_out]
+        for name in self._registry.probes:
+            facts.results.record(name, self._left_out.get(name) or skipped(reasons.NOT_REQUIRED, "nothing requires it"))
+        lock = self._lock()
+        with ExitStack() as cleanup, Supervisor(deadline, on_tick) as supervisor:
+            scheduler = Scheduler(self._registry, settings.root, facts, supervisor, lock)
+            scheduler.add((probe for probe in probes if not probe.slow), RunContext(deadline))
+            # A passive probe that hangs must leave time for slow probes that do not depend on it.
+            scheduler.run(min(self._started + min(self._seconds / 2, PASSIVE_SECONDS), deadline), probes)
+            self._require_deep()
+            if slow := slow_probes.choose(probes, scheduler, facts, self._started + self._seconds * 0.4):
+                from .scratch import scratch_folder
+
+                context = RunContext(deadline, cleanup.enter_context(scratch_folder(deadline)))
+                slow_probes.run_in_stages(slow, scheduler, facts, context, self._judge)
+            use_all_time = slow or settings.timeout
+            scheduler.run(deadline if use_all_time else min(deadline, self._started + PASSIVE_SECONDS), probes)
+            scheduler.stop()
+        if lock:  # a post may wait long for a collector, and must not hold up a Prolog
+            lock.release()
+
+    def _lock(self) -> RunLock | None:
+        if not (self._settings.node or self._settings.lock):
+            return None
+        from .lock import acquire
+
+        return acquire(self._settings.lock, self._settings.root, self._started + self._seconds / 2)
+
+
+@contextmanager
+def _time_limited() -> Iterator[None]:
+    """Interrupts a measure or a check that takes too long. They run in this process, and must not hang it."""
+    signal.setitimer(signal.ITIMER_REAL, _MAX_CALL_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _raise_timeout(_number: int, _frame: object) -> None:
+    raise TimeoutError("it took too long")
+
+
+def _parse_thresholds(settings: Settings, registry: Registry) -> dict[str, Any]:
+    values = {}
+    for name, text in settings.thresholds.items():
+        place = f"{settings.config_path}: thresholds.{name}"
+        if name in registry.thresholds:
+            try:
+                values[name] = registry.thresholds[name].kind.parse(text)
+            except ValueError as error:
+                raise UsageError(f"{place}: {error}") from None
+        elif not registry.broken:
+            raise UsageError(f"{place}: there is no such threshold{did_you_mean(name, registry.thresholds)}")
+    return values
+
+
+def _check_waivers(settings: Settings, registry: Registry) -> None:
+    for waiver in settings.waivers:
+        place = f"{settings.config_path}: waivers"
+        if any(fault.id == waiver.id for fault in run_faults.ALL):
+            raise UsageError(f"{place}: {waiver.id} is about the run itself, and cannot be waived")
+        if waiver.id not in registry.faults and not registry.broken:
+            raise UsageError(f"{place}: there is no finding {waiver.id}{did_you_mean(waiver.id, registry.faults)}")

@@ -1,0 +1,59 @@
+"""Calls probes inside a worker, and checks what they return there, so that a bad result cannot harm the supervisor."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..model import reasons
+from ..model.errors import Unreadable, error_message
+from ..model.report import ProbeResult
+from ..plugin.declarations import Probe
+from ..plugin.facts import Facts
+from ..plugin.host import Host
+from ..process import debug
+
+
+class Progress(NamedTuple):
+    """What a worker sends each time that a probe has read more, and once more when the probe is over."""
+
+    result: ProbeResult
+    #: The facts as an instance of their class; `result` holds them as JSON values.
+    typed: object = None
+    is_final: bool = False
+
+
+def run_in_turn(probes: list[Probe], root: str, facts: Facts) -> Iterator[Progress]:
+    """Runs the probes one after another, and yields the progress of each."""
+    for probe in probes:
+        host = Host(root)
+        host.name = probe.name
+        host.log("started")
+        started = time.monotonic()
+        latest = Progress(ProbeResult("error", 0, None, "failed: it gave no facts", reasons.EXCEPTION))
+        try:
+            produced = probe.read(host, facts)
+            if isinstance(produced, Iterator):
+                for typed in produced:
+                    yield (latest := _progress(probe, typed, host))
+            else:
+                latest = _progress(probe, produced, host)
+        except Exception as error:
+            debug.log_traceback(f"{probe.name}: failed")
+            reason = reasons.UNREADABLE if isinstance(error, Unreadable) else reasons.EXCEPTION
+            failed = ProbeResult(
+                "error", 0, latest.result.facts, f"failed: {error_message(error)}", reason, host.unreadable
+            )
+            latest = latest._replace(result=failed)
+        latest.result.duration_ms = round((time.monotonic() - started) * 1000)
+        yield latest._replace(is_final=True)
+
+
+def _progress(probe: Probe, typed: object, host: Host) -> Progress:
+    if not isinstance(typed, probe.facts):
+        raise TypeError(f"it returned {type(typed).__name__}, not {probe.facts.__name__}")
+    plain = json.loads(json.dumps(vars(typed), default=vars, allow_nan=False))
+    is_absent = probe.absent and probe.absent(typed)
+    return Progress(ProbeResult("absent" if is_absent else "ok", 0, plain, unreadable=host.unreadable), typed)

@@ -1,0 +1,178 @@
+"""Runs probes in workers, each as soon as the probes that it needs have finished."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..model import reasons
+from ..model.report import ProbeResult
+from ..plugin.declarations import Probe
+from ..plugin.facts import Facts
+from ..plugin.registry import Registry
+from ..plugin.request import RunContext
+from ..process import debug
+from ..process.supervisor import Supervisor, Task
+from .probing import Progress, run_in_turn
+from .selection import skipped
+
+if TYPE_CHECKING:
+    from .lock import RunLock
+
+#: A light probe that takes longer than this no longer holds up those that share its worker.
+_TURN_SECONDS = 0.1
+_REASONS = {"timeout": reasons.DEADLINE, "crashed": reasons.CRASHED, "error": reasons.EXCEPTION}
+
+
+class _WorkerBatch:
+    """The probes that one worker has yet to finish. It is running the first."""
+
+    def __init__(self, probes: list[Probe], task: Task) -> None:
+        self.probes, self.task = probes, task
+        self.turn_started = time.monotonic()
+        self.latest: Progress | None = None
+
+
+class Scheduler:
+    """Starts workers for probes, and records their results in `facts.results`.
+
+    Starting a worker costs more than most probes do, so light probes take turns in one. If one of them is slow or
+    kills that worker, those behind it get workers of their own.
+    """
+
+    def __init__(
+        self, registry: Registry, root: str, facts: Facts, supervisor: Supervisor, lock: RunLock | None
+    ) -> None:
+        self._registry = registry
+        self._root = root
+        self._facts = facts
+        self._results = facts.results
+        self._supervisor = supervisor
+        self._lock = lock
+        self._waiting: list[Probe] = []
+        self._contexts: dict[str, RunContext] = {}
+        self._batches: list[_WorkerBatch] = []
+
+    def add(self, probes: Iterable[Probe], context: RunContext) -> None:
+        """Queues probes, except those that would meet a worker of an earlier run that is still stuck."""
+        stuck = self._lock.stuck if self._lock else {}
+        stuck_subjects = {name.partition(".")[0]: name for name in sorted(stuck, reverse=True)}
+        for probe in probes:
+            if probe.name in stuck:
+                message = (
+                    f"was not started, as its process {stuck[probe.name]} from an earlier run is stuck in the kernel"
+                )
+                result = ProbeResult("timeout", 0, None, message, reasons.STILL_STUCK)
+            elif probe.if_stuck and (sibling := stuck_subjects.get(probe.name.partition(".")[0])):
+                result = _dependency_failed(sibling)  # it would call the same driver
+            else:
+                message = "had not finished" if probe.slow else "had not answered in time"
+                result = ProbeResult("timeout", 0, None, message, reasons.NOT_FINISHED)
+                self._contexts[probe.name] = context
+                # With a lock no worker is shared, since the lock must know which probe a stuck worker belongs to.
+                self._waiting.append(probe._replace(light=False) if self._lock else probe)
+            self._results.record(probe.name, result)
+
+    def run(self, until: float, awaited: Sequence[Probe]) -> None:
+        """Collects results until the awaited probes are over or `until` comes. Unfinished probes go on running."""
+        names = {probe.name for probe in awaited}
+        while time.monotonic() < until and names & self._unfinished():
+            self._start_ready()
+            self._supervisor.wait(min(until, time.monotonic() + _TURN_SECONDS))
+            self._take_results()
+
+    def stop(self) -> None:
+        """Stops every worker, and records what each probe had read."""
+        self._supervisor.stop()
+        self._take_results()
+        while (probe := next(filter(self._drop_if_dependency_missing, self._waiting), None)) is not None:
+            self._waiting.remove(probe)
+
+    def _unfinished(self) -> set[str]:
+        return {
+            probe.name for probes in (self._waiting, *(batch.probes for batch in self._batches)) for probe in probes
+        }
+
+    def _start_ready(self) -> None:
+        unfinished = self._unfinished()
+        ready = [probe for probe in self._waiting if not self._registry.dependencies(probe) & unfinished]
+        self._waiting = [probe for probe in self._waiting if probe not in ready]
+        ready = [probe for probe in ready if not self._drop_if_dependency_missing(probe)]
+        # Slow probes have a context of their own, so they share no worker.
+        sharing = [probe for probe in ready if probe.light and not probe.slow]
+        for probes in filter(None, [*([probe] for probe in ready if probe not in sharing), sharing]):
+            self._start(probes)
+
+    def _start(self, probes: list[Probe]) -> None:
+        facts = self._facts.view(self._contexts[probes[0].name])
+        try:
+            task = self._supervisor.start(probes[0].name, partial(run_in_turn, probes, self._root, facts))
+        except OSError as error:
+            if self._batches:  # at a pids or nofile limit: try again when a worker has ended
+                self._waiting += probes
+                return
+            for probe in probes:
+                message = f"could not start: {error.strerror}"
+                self._results.record(probe.name, ProbeResult("error", 0, None, message, reasons.START_FAILED))
+            return
+        self._batches.append(_WorkerBatch(probes, task))
+        if self._lock:
+            self._lock.note_worker(task.pid, task.name)
+
+    def _drop_if_dependency_missing(self, probe: Probe) -> bool:
+        """Records the probe as skipped or failed if a probe that it needs was, and says whether it did."""
+        for need in sorted(self._registry.dependencies(probe)):
+            result = self._results[need]
+            if result.status == "skipped":
+                self._results.record(probe.name, skipped(reasons.DEPENDENCY_SKIPPED, f"it needs the probe {need}"))
+                return True
+            if not result.complete:
+                self._results.record(probe.name, _dependency_failed(need))
+                return True
+        return False
+
+    def _take_results(self) -> None:
+        for batch in list(self._batches):
+            task = batch.task
+            while task.values and batch.probes:
+                batch.latest = progress = task.values.popleft()
+                if progress.is_final:
+                    self._finish_probe(batch, progress)
+            if batch.probes and task.status != "running":
+                self._finish_probe(batch, _interrupted(batch))
+            stalled = time.monotonic() - batch.turn_started > _TURN_SECONDS
+            kept = 0 if task.status != "running" else 1 if stalled else len(batch.probes)
+            self._waiting += [probe._replace(light=False) for probe in batch.probes[kept:]]
+            del batch.probes[kept:]
+            if batch.probes:
+                task.name = batch.probes[0].name
+            else:
+                self._batches.remove(batch)
+                if task.status == "running":
+                    task.finish("ok")
+
+    def _finish_probe(self, batch: _WorkerBatch, progress: Progress) -> None:
+        name, result = batch.probes.pop(0).name, progress.result
+        debug.log(
+            f"{name}: {result.status} after {result.duration_ms} ms" + (f": {result.error}" if result.error else "")
+        )
+        self._results.record(name, result, progress.typed)
+        batch.turn_started, batch.latest = time.monotonic(), None
+
+
+def _interrupted(batch: _WorkerBatch) -> Progress:
+    """Returns what the running probe had read when its worker ended, marked with how that ended."""
+    task, latest = batch.task, batch.latest or Progress(ProbeResult("error", 0, None))
+    status = task.status if task.status in ("timeout", "crashed") else "error"
+    milliseconds = round((time.monotonic() - batch.turn_started) * 1000)
+    result = replace(
+        latest.result, status=status, duration_ms=milliseconds, error=task.failure, reason=_REASONS[status]
+    )
+    return latest._replace(result=result)
+
+
+def _dependency_failed(need: str) -> ProbeResult:
+    return ProbeResult("error", 0, None, f"could not run without the probe {need}", reasons.DEPENDENCY_FAILED)

@@ -1,0 +1,44 @@
+"""A folder for slow probes' files. Workers make and remove it, since TMPDIR may be on a mount that has hung."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from ..process.signals import uninterrupted
+from ..process.supervisor import run_one
+
+_CREATE_SECONDS = 2.0
+_REMOVE_SECONDS = 0.5
+
+
+@contextmanager
+def scratch_folder(deadline: float) -> Iterator[str]:
+    """Makes a temporary folder, and removes it afterwards. Gives "" if none can be made, as some probes need none."""
+    folder = ""
+    try:
+        for parent in dict.fromkeys(filter(None, [os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"])):
+            folder = os.path.abspath(f"{parent}/preflight-{os.urandom(6).hex()}")
+            if run_one("scratch", partial(_make, folder), min(deadline, time.monotonic() + _CREATE_SECONDS)).values:
+                break
+            folder = ""
+        yield folder
+    finally:
+        with uninterrupted():
+            if folder:
+                run_one("scratch", partial(_remove, folder), time.monotonic() + _REMOVE_SECONDS)
+
+
+def _make(folder: str) -> Iterator[None]:
+    os.mkdir(folder, 0o700)
+    yield None
+
+
+def _remove(folder: str) -> Iterator[None]:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    yield None

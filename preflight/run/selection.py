@@ -1,0 +1,44 @@
+"""Chooses the probes that --only, --skip and --node leave out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..model import reasons
+from ..model.errors import UsageError, did_you_mean
+from ..model.report import ProbeResult
+from ..plugin.registry import Registry
+
+
+def skipped(reason: str, message: str) -> ProbeResult:
+    """Returns the result of a probe that was not run."""
+    return ProbeResult("skipped", 0, None, message, reason)
+
+
+def left_out(registry: Registry, only: Sequence[str], skip: Sequence[str], without_job: bool) -> dict[str, ProbeResult]:
+    """Returns the result of each probe that is not to run."""
+    probes = registry.probes
+    chosen = _matching(registry, "--only", only) if only else set(probes)
+    if only:  # a slow probe runs only when required, so it need not be named
+        chosen |= {name for name, probe in probes.items() if probe.slow and registry.dependencies(probe) <= chosen}
+    while more := {need for name in chosen for need in registry.dependencies(probes[name])} - chosen:
+        chosen |= more
+    # A collector of 0.1.0 recognises a partial run by this exact message.
+    results = {name: skipped(reasons.NOT_SELECTED, "not among --only") for name in probes if name not in chosen}
+    for name, probe in probes.items():
+        if without_job and probe.job_only:
+            results[name] = skipped(reasons.JOB_ONLY, "--node ignores the job")
+    return results | {
+        name: skipped(reasons.EXCLUDED, "named by --skip") for name in _matching(registry, "--skip", skip)
+    }
+
+
+def _matching(registry: Registry, option: str, patterns: Sequence[str]) -> set[str]:
+    """Returns the probes with these names, and those below them: `mpi` also matches `mpi.ranks`."""
+    matched = set()
+    for pattern in patterns:
+        found = {name for name in registry.probes if f"{name}.".startswith(f"{pattern.lower()}.")}
+        if not found:
+            raise UsageError(f"{option}: there is no probe named {pattern}{did_you_mean(pattern, registry.probes)}")
+        matched |= found
+    return matched

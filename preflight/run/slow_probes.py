@@ -1,0 +1,84 @@
+"""Runs slow probes in stages, cheapest first, and starts no more of them once the run has failed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from ..judge.verdict import Judgement
+from ..model import reasons
+from ..model.errors import ProbeFailed, Unknown
+from ..model.report import PROBE_TIMEOUT
+from ..plugin.declarations import Probe
+from ..plugin.facts import Facts
+from ..plugin.request import RunContext
+from ..process import debug
+from .scheduler import Scheduler
+from .selection import skipped
+
+_MAX_PROBLEMS_PASSED_ON = 5
+_PENDING = (reasons.QUEUED, reasons.EARLIER_FAILURE, reasons.NOT_FINISHED)
+
+
+def choose(probes: list[Probe], scheduler: Scheduler, facts: Facts, until: float) -> list[Probe]:
+    """Returns the slow probes that are required. If a running probe decides that, it waits up to `until`."""
+    if any(_evaluate(probe.slow, facts) is None for probe in probes):
+        scheduler.run(until, probes)
+    answers = [(probe, _evaluate(probe.slow, facts)) for probe in probes]
+    for probe, answer in answers:
+        if answer is None:
+            message = "it depends on facts that could not be read in time"
+            facts.results.record(probe.name, skipped(reasons.UNDECIDED, message))
+    return [probe for probe, answer in answers if answer]
+
+
+def _evaluate(condition: Callable[[Facts], bool] | None, facts: Facts) -> bool | None:
+    """Calls one of a probe's conditions. Returns None if it needs a probe that has failed or is still running."""
+    try:
+        return condition is not None and bool(condition(facts))
+    except ProbeFailed:
+        return None
+    except Unknown:
+        return False
+    except Exception:  # a bug in a plug-in: better to run its probe needlessly than to leave it out
+        debug.log_traceback("a probe's condition failed")
+        return True
+
+
+def run_in_stages(
+    probes: list[Probe], scheduler: Scheduler, facts: Facts, context: RunContext, judge: Callable[[], Judgement]
+) -> None:
+    """Runs the probes that may overlap, then each that must run alone. Returns once the last stage has started."""
+    alone = sorted((probe for probe in probes if probe.alone), key=lambda probe: probe.with_peers is not None)
+    stages = [[probe for probe in probes if not probe.alone], *([probe] for probe in alone)]
+    for probe in probes:
+        facts.results.record(probe.name, skipped(reasons.QUEUED, "its turn had not come"))
+    started: list[Probe] = []
+    for stage in filter(None, stages):
+        # Other machines wait only so long, so a stage with peers starts even if the one before is not over.
+        has_peers = any(_evaluate(probe.with_peers, facts) for probe in stage)
+        scheduler.run(time.monotonic() + (context.deadline - time.monotonic()) / (3 if has_peers else 1), started)
+        so_far = judge()
+        pending = {probe.name for probe in probes if facts.results[probe.name].reason in _PENDING}
+        failures = _failures(so_far, pending)[:_MAX_PROBLEMS_PASSED_ON]
+        warnings = [item.summary for item in so_far.findings if item.severity == "warn"][:_MAX_PROBLEMS_PASSED_ON]
+        go_on = facts.keep_going or so_far.verdict != "fail"
+        started = [probe for probe in stage if go_on or _evaluate(probe.with_peers, facts)]
+        for probe in stage:
+            message = "a cheaper check failed first (--keep-going runs it anyway)"
+            facts.results.record(probe.name, skipped(reasons.EARLIER_FAILURE, message))
+        scheduler.add(started, RunContext(context.deadline, context.scratch, failures, warnings))
+
+
+def _failures(so_far: Judgement, pending: set[str]) -> list[str]:
+    """Words what has failed or is unknown so far, leaving out what only waits for one of the pending probes."""
+    failures = [
+        f"{outcome.requirement}: {outcome.reason}" + (f" (fix: {outcome.fix})" if outcome.fix else "")
+        for status in ("unmet", "unknown")
+        for outcome in so_far.outcomes
+        if outcome.status == status and outcome.probe not in pending
+    ]
+    if failures or not (so_far.verdict == "fail" or so_far.inconclusive):
+        return failures
+    alarms = [finding for finding in so_far.findings if finding.severity != "info"]
+    return [item.summary for item in alarms if not (item.id == PROBE_TIMEOUT and item.subject in pending)]
