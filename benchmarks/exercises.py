@@ -29,7 +29,7 @@ tasks = "\n".join((FOLDER / f"_job_{name}.py").read_text() for name in ("device"
 with tempfile.TemporaryDirectory() as folder:
     for name, call in BARE.items():
         commands = {
-            "bare": [python, "-c", f"{tasks}\n{call}\nos._exit(0)"],
+            "bare": [python, "-c", f"import os\n{tasks}\n{call}\nos._exit(0)"],
             "ours": [PREFLIGHT, "--python", python, "-r", name],
         }
         bare, ours = medians(commands, 9, cwd=folder).values()

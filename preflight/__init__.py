@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .plugin.declarations import (
         Argument,
         FleetSummary,
+        Measure,
         Portrait,
         Reading,
         fleet_summary,
@@ -69,6 +70,7 @@ __all__ = [
     "FleetSummary",
     "Host",
     "Kind",
+    "Measure",
     "NotChecked",
     "NotFit",
     "NotVisible",

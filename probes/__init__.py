@@ -1,1 +1,26 @@
-"""All that preflight knows about machines, one subject to a module or package."""
+"""All that preflight knows about machines. docs/architecture.md describes the folders."""
+
+from preflight.compat import keep_released_paths
+
+keep_released_paths(
+    __name__,
+    {
+        **{
+            name: [f"host.{name}"]
+            for name in ("cpu", "disks", "kernel_log", "limits", "modules", "pci", "shm", "system")
+        },
+        **{name: [f"network.{name}"] for name in ("mpi", "rdma")},
+        **{name: [f"job.{name}"] for name in ("environment", "strategies")},
+        **{f"python.{name}": [f"job.{name}"] for name in ("interpreter", "libraries", "proofs")},
+        **{f"nvidia.{name}": [f"accelerators.nvidia.{name}"] for name in ("cuda", "facts", "kernel")},
+        "amd": ["accelerators.amd.reader"],
+        "gaudi": ["accelerators.gaudi"],
+        "gaudi.reader": ["accelerators.gaudi.reader"],
+        "kernel_log.reader": ["host.kernel_log.reader"],
+        "nccl": ["network.nccl", "job.frameworks.torch"],
+        "nvidia": ["accelerators.nvidia"],
+        "python": ["job"],
+        "python.stack": ["job.toolchain"],
+        "python.torch_build": ["job.frameworks.torch"],
+    },
+)

@@ -10,7 +10,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from preflight_probes.nvidia import _smi
+from preflight_probes.accelerators.nvidia import _smi
 from rig.command import in_namespace
 from rig.components import need_namespaces
 from rig.machine import real_machine

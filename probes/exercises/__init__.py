@@ -1,1 +1,1 @@
-"""Exercises: work that proves, on the job's own stack, what counting devices cannot."""
+"""Exercises run real work on the job's own torch or MPI, to prove what counting devices cannot."""

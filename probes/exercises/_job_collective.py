@@ -4,16 +4,15 @@ import json
 import socket
 import time
 from datetime import timedelta
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 
 if TYPE_CHECKING:
-    from ._job_device import Accelerator, torch
+    from ._job_device import ACCELERATORS, torch
 
 Begin = Callable[[str], None]
 
-# torch's own timeouts would only race the workshop's, which tells a hang from an error.
-PATIENT = timedelta(days=1)
+# torch's own timeouts would only race the session's, which tells a hang from an error.
+NO_TIMEOUT = timedelta(days=1)
 SLOW_STEP_SECONDS = 0.1
 TIMED_SECONDS = 0.25
 PERIOD = 251
@@ -22,20 +21,20 @@ hosted: List[Any] = []
 
 
 def host_store(begin: Begin, address: str, port: int) -> None:
-    hosted.append(torch.distributed.TCPStore(address, port, 1, True, PATIENT))
+    hosted.append(torch.distributed.TCPStore(address, port, 1, True, NO_TIMEOUT))
 
 
 def connect(address: str, port: int) -> Any:
     while True:  # torch's own retries back off for many seconds
         try:
             socket.create_connection((address, port), timeout=2).close()
-            return torch.distributed.TCPStore(address, port, 1, False, PATIENT)
+            return torch.distributed.TCPStore(address, port, 1, False, NO_TIMEOUT)
         except OSError:
             time.sleep(0.1)
 
 
 def find_meeting(begin: Begin, address: str, port: int, node: int) -> int:
-    """The launcher's store may have served earlier runs, so node 0 numbers them."""
+    """Returns this run's number. The launcher's store may have served earlier runs, so node 0 numbers them."""
     store = connect(address, port)
     while True:
         meeting = int(store.add(MEETINGS, int(node == 0)))
@@ -56,7 +55,10 @@ def gather(
     seconds: float,
     left: float,
 ) -> Any:
-    """What each node gave, and the time left, in the same view for all: the first to stop waiting publishes it."""
+    """Shares a value with the other nodes. Returns each node's value, and the time left.
+
+    All nodes get the same answer, because the first to stop waiting publishes it.
+    """
     started = time.monotonic()
     whole_store = connect(address, port)
     store = torch.distributed.PrefixStore("preflight/{}/{}".format(meeting, number), whole_store)
@@ -97,15 +99,14 @@ def allreduce(
 ) -> Dict[str, Any]:
     distributed = torch.distributed
     begin("device start-up")
-    accelerator = Accelerator(kind, number)
-    if backend == "hccl":
-        import_module("habana_frameworks.torch.distributed.hccl")
+    accelerator = ACCELERATORS[kind](number)
+    accelerator.load_backend()
     begin("the start of the group")
     if "file" in meeting:
         store = distributed.FileStore(meeting["file"], world)
     else:
         store = distributed.PrefixStore(meeting["key"], connect(meeting["address"], meeting["port"]))
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=PATIENT)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=NO_TIMEOUT)
 
     def reduced(tensor: Any, calls: int = 1) -> float:
         accelerator.synchronize()

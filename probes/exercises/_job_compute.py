@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple
 
 if TYPE_CHECKING:
-    from ._job_device import Accelerator, torch
+    from ._job_device import ACCELERATORS, Accelerator, torch
 
 BLOCKS = 4
 TILE = 128
@@ -13,7 +13,7 @@ SAMPLE_SECONDS = 0.03
 
 
 def seconds_per_call(accelerator: "Accelerator", call: Callable[[], object]) -> float:
-    """The best of a few samples. The calls that find out how many make a sample are the warm-up."""
+    """Times a call, as the best of a few samples. Finding out how many calls make a sample is the warm-up."""
 
     def sample(calls: int) -> float:
         accelerator.synchronize()
@@ -32,7 +32,10 @@ def seconds_per_call(accelerator: "Accelerator", call: Callable[[], object]) -> 
 
 
 def try_memory(accelerator: "Accelerator", block_bytes: int) -> Dict[str, Any]:
-    """Each word gets its own value and then the complement, so that stuck bits and crossed addresses both show."""
+    """Tests and times the device's memory.
+
+    Each word gets its own value and then the complement, so that stuck bits and crossed addresses both show.
+    """
     on_host = accelerator.pinned(torch.empty(block_bytes // 4 // 8, dtype=torch.int32).random_())
     part = on_host.to(accelerator.device, copy=True)
     wrong = int((part.cpu() != on_host).sum())
@@ -54,7 +57,7 @@ def try_memory(accelerator: "Accelerator", block_bytes: int) -> Dict[str, Any]:
 
 
 def try_product(accelerator: "Accelerator", precision: str, side: int) -> Tuple[int, int]:
-    """Operations a second, and how many elements were wrong.
+    """Multiplies two matrices. Returns the operations a second, and how many elements were wrong.
 
     Entries are 1 or -1, so every sum is a small even number that even bfloat16 holds exactly, and no tolerance is
     needed. The factors repeat one tile, so the host can cheaply work out every element.
@@ -74,7 +77,7 @@ def compute(
     begin: Callable[[str], None], kind: str, number: Optional[int], block_bytes: int, side: int
 ) -> Dict[str, Any]:
     begin("device start-up")
-    accelerator = Accelerator(kind, number)
+    accelerator = ACCELERATORS[kind](number)
     torch.default_generator.manual_seed(0)
     begin("the memory test")
     found: Dict[str, Any] = dict(try_memory(accelerator, block_bytes), flops={}, wrong_elements={})

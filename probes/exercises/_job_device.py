@@ -1,45 +1,62 @@
-"""The one place where the tasks tell CUDA, ROCm, HPU and CPU apart. It runs in the job's interpreter."""
+"""How the tasks drive each type of device. It runs in the job's interpreter, before the other task files.
 
-import os
+A vendor adds a type in a file of its own, which its Family names as `job_file`.
+"""
+
 from importlib import import_module
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional, Type
 
 torch: Any = import_module("torch")
 
 
 class Accelerator:
-    """`kind` is cuda (which ROCm answers to as well), hpu or cpu."""
+    """One device. This base class drives the CPU."""
 
-    def __init__(self, kind: str, number: Optional[int]) -> None:
-        self.kind = kind
-        if kind == "hpu":
-            if number is not None:
-                os.environ["HLS_MODULE_ID"] = str(number)
-            self.habana = import_module("habana_frameworks.torch.core")
-        if kind == "cuda":
-            torch.cuda.set_device(number)
-        self.device = torch.device(kind, number) if kind == "cuda" else torch.device(kind)
+    #: torch's device type.
+    kind = "cpu"
+
+    def __init__(self, number: Optional[int]) -> None:
+        self.device = torch.device(self.kind)
         # Processes run side by side, and a cgroup may leave far fewer CPUs than torch counts.
         torch.set_num_threads(1)
 
+    def load_backend(self) -> None:
+        """Makes its backend known to torch.distributed."""
+
     def launch(self) -> None:
-        """Gaudi's lazy mode only records work, and would drop what is overwritten before this."""
-        if self.kind == "hpu":
-            self.habana.mark_step()
+        """Starts the work that has been queued, where that is not automatic."""
 
     def synchronize(self) -> None:
-        self.launch()
-        if self.kind == "cuda":
-            torch.cuda.synchronize()
-        elif self.kind == "hpu":
-            import_module("habana_frameworks.torch.hpu").synchronize()
+        """Waits until its work is done."""
 
     def pinned(self, tensor: Any) -> Any:
-        return tensor.pin_memory() if self.kind == "cuda" else tensor
+        return tensor
 
     def precisions(self) -> List[str]:
-        if self.kind != "cuda":
-            return ["float32", "bfloat16" if self.kind == "hpu" else "float64"]
+        return ["float32", "float64"]
+
+    def use(self, precision: str) -> Any:
+        """Prepares for products in this precision, and returns its dtype."""
+        return getattr(torch, precision)
+
+
+class Gpu(Accelerator):
+    """A CUDA or ROCm GPU. torch calls both cuda."""
+
+    kind = "cuda"
+
+    def __init__(self, number: Optional[int]) -> None:
+        torch.cuda.set_device(number)
+        super().__init__(number)
+        self.device = torch.device(self.kind, number)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def pinned(self, tensor: Any) -> Any:
+        return tensor.pin_memory()
+
+    def precisions(self) -> List[str]:
         names = ["float32", "float64"]
         capability = tuple(torch.cuda.get_device_capability())
         if torch.version.hip or capability >= (5, 3):
@@ -51,8 +68,11 @@ class Accelerator:
         return names
 
     def use(self, precision: str) -> Any:
-        """The dtype for a precision. Whether float32 means TF32 is a setting, whose default has changed."""
+        # Whether float32 means TF32 is a setting, whose default has changed.
         matmul = getattr(torch.backends.cuda, "matmul", None)
-        if self.kind == "cuda" and matmul is not None:
+        if matmul is not None:
             matmul.allow_tf32 = precision == "tf32"
         return torch.float32 if precision == "tf32" else getattr(torch, precision)
+
+
+ACCELERATORS: Dict[str, Type[Accelerator]] = {Accelerator.kind: Accelerator, Gpu.kind: Gpu}

@@ -6,12 +6,12 @@ from itertools import combinations
 
 from ._records import Trial
 
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 _SLOW_SHARE = 0.5
 
 
 class Search:
-    """Every node builds the same one from the same trials, so all agree on the next round without a leader."""
+    """The search so far. Every node builds it from the same trials, so all agree on the next round."""
 
     def __init__(self, trials: list[Trial]) -> None:
         whole, *self._trials = trials
@@ -32,7 +32,7 @@ class Search:
         return trial.ending != "ok" if len(trial.nodes) == 1 else not self._is_good(trial)
 
     def culprits(self) -> dict[int, Trial]:
-        """Each bad node, with the trial that shows it."""
+        """Returns each bad node, with the trial that shows it."""
         found = {}
         for trial in filter(self._is_bad, self._trials):
             suspects = [node for node in trial.nodes if node not in self._cleared]
@@ -41,14 +41,14 @@ class Search:
         return found
 
     def bad_links(self) -> list[Trial]:
-        """Pairs that fail although each of the two works with another node."""
+        """Returns the pairs that fail although each of the two works with another node."""
         return [trial for trial in self.pairs if self._is_bad(trial) and self._cleared.issuperset(trial.nodes)]
 
     def next_round(self, rounds_done: int) -> list[list[int]]:
-        """Groups that share no node. None are left once the search is over."""
+        """Returns the groups to try next, which share no node. It is empty once the search is over."""
         if any(len(trial.nodes) == 1 for trial in self._trials) or len(self._nodes) == 1:
             return []
-        if len(self._nodes) > 2 and rounds_done < _MOST_ROUNDS and (groups := self._next_pairs()):
+        if len(self._nodes) > 2 and rounds_done < _MAX_ROUNDS and (groups := self._next_pairs()):
             return groups
         # No pair works, so all that is left is to see who fails alone.
         return [] if self._cleared or self._for_speed else [[node] for node in self._nodes]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from preflight import field, record
+import signal
+from dataclasses import dataclass, field
 
 
-@record
+@dataclass
 class Member:
     """What a node says of itself when it arrives."""
 
@@ -19,7 +20,7 @@ class Member:
     keep_going: bool
 
 
-@record
+@dataclass
 class Trial:
     """One all-reduce among some nodes."""
 
@@ -36,14 +37,25 @@ class Trial:
     #: From NCCL's debug log.
     nccl_warnings: list[str] = field(default_factory=list)
     nccl_transports: list[str] = field(default_factory=list)
+    #: For a rank that did not finish: whether it was past device start-up, and its exit code if it died.
+    connecting: bool | None = None
+    exit_code: int | None = None
+
+    def __post_init__(self) -> None:
+        """Fills the last two fields of a trial from 0.1.0, which had them only in its wording."""
+        if self.trouble and self.connecting is None:
+            self.connecting = "device start-up" not in self.trouble
+            self.exit_code = -signal.SIGBUS if self.ending == "died" and "SIGBUS" in self.trouble else None
 
 
-#: From the most telling to the least. `unfinished` met the deadline before it could count as hung.
+#: From the most informative to the least. `unfinished` met the deadline before it could count as hung.
 ENDINGS = ("died", "wrong", "failed", "hung", "unfinished", "ok")
 
 
-@record
+@dataclass
 class Allreduce:
+    """The nodes, and the all-reduces among them, as this node saw them."""
+
     VOLATILE = ("trials", "members", "names", "node", "lost")
 
     node: int
@@ -63,7 +75,7 @@ class Allreduce:
         return sorted(set(range(len(self.names))) - {member.node for member in self.members}) if self.members else []
 
     def shares(self, backend: str) -> dict[int, list[int]]:
-        """For each node, the places in its `devices` that get a rank. A device that several see goes to one of them."""
+        """Returns for each node which of its `devices` get a rank. A device that several see goes to one of them."""
         holders: dict[tuple[str, str], list[tuple[int, int]]] = {}
         for member in self.members:
             for place, device in enumerate(member.devices.get(backend, [])):
@@ -75,7 +87,7 @@ class Allreduce:
         return shares
 
     @property
-    def spokesman(self) -> str:
+    def reporter(self) -> str:
         """The node that prints the verdict in this one's place."""
-        heard = self.node and self.members and not self.isolation and 0 not in self.missing + self.lost
-        return self.names[0] if heard else ""
+        in_touch = self.node and self.members and not self.isolation and 0 not in self.missing + self.lost
+        return self.names[0] if in_touch else ""

@@ -4,12 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from preflight import FLAG, RATE, SIZE, Argument, Facts, Fault, Observation, Reading, Unknown, detects, measure, plural
+from preflight import (
+    FLAG,
+    RATE,
+    SIZE,
+    Argument,
+    Extensions,
+    Facts,
+    Fault,
+    Observation,
+    Reading,
+    Unknown,
+    detects,
+    measure,
+    plural,
+)
 
+from ..job.devices import families_present
 from ._pairs import Search
 from ._records import Allreduce, Trial
-from ._targets import CPU, families_here, fitting
-from .allreduce import BACKENDS, backend_for, hindrance, timed_backend
+from .allreduce import backend_for, timed_backend, unmet_group_precondition
+from .targets import CPU, deep_families, families, family_of_backend
 
 _NAMES = ("allreduce", "allreduce.busbw")
 _READ_ITS_LOG = "read that node's output, or run preflight on it alone"
@@ -23,26 +38,31 @@ MISSING = Fault(
     _READ_ITS_LOG,
     errors=("Timed out waiting for clients",),
     explains=_NAMES,
+    action="inspect",
 )
 ISOLATED = Fault(
     "cluster.no-rendezvous",
     "job",
     "warn",
     "This node could not meet the others, or lost touch with them. Either it or node 0 is at fault; if node 0 "
-    "printed a verdict, that one tells.",
+    "printed a verdict, that says which.",
     "check that MASTER_ADDR names node 0, and that MASTER_PORT is free there and open to the other nodes",
     errors=("The client socket has timed out",),
     explains=_NAMES,
+    action="inspect",
 )
 NOT_FIT = Fault(
     "cluster.node-failed",
     "job",
     "warn",
     "Another node of the job failed its own checks, or could not finish them.",
-    "mend that node, or leave it out of the job",
+    "repair that node, or leave it out of the job",
     explains=_NAMES,
+    action="inspect",
 )
-WARNED = Fault("cluster.node-warned", "job", "warn", "Another node of the job has warnings.", _READ_ITS_LOG)
+WARNED = Fault(
+    "cluster.node-warned", "job", "warn", "Another node of the job has warnings.", _READ_ITS_LOG, action="inspect"
+)
 LOST = Fault(
     "cluster.node-lost",
     "job",
@@ -50,6 +70,7 @@ LOST = Fault(
     "A node arrived, and then stopped answering: it was cut off, or preflight was killed there.",
     "check that node and its network, or leave it out of the job",
     explains=_NAMES,
+    action="inspect",
 )
 DIFFERS = Fault(
     "cluster.versions-differ",
@@ -60,6 +81,7 @@ DIFFERS = Fault(
     "give every node the same image and driver",
     errors=("Mismatched NCCL version detected", "NCCL version mismatch with remote peer"),
     explains=_NAMES,
+    action="fix-node",
 )
 BAD_NODE = Fault(
     "allreduce.bad-node",
@@ -69,6 +91,7 @@ BAD_NODE = Fault(
     "leave that node out of the job, and run preflight --deep on it",
     errors=("Connection closed by peer", "Watchdog caught collective operation timeout"),
     explains=_NAMES,
+    action="inspect",
 )
 SLOW_NODE = Fault(
     "allreduce.slow-node",
@@ -77,32 +100,38 @@ SLOW_NODE = Fault(
     "The all-reduce is slower than required, and pairs with one node reach under half of what the best pair does.",
     "leave that node out of the job, and check its links and its NCCL settings",
     explains=("allreduce.busbw",),
+    action="inspect",
 )
 BAD_LINK = Fault(
     "allreduce.bad-link",
     "job",
     "warn",
-    "Two nodes fail or crawl together, although each works with another.",
+    "Two nodes fail or are very slow together, although each works with another.",
     "check the routes and the switches between them",
     explains=_NAMES,
+    action="inspect",
 )
 
 
 def _backend_name(typed: str) -> str:
-    name = typed.lower().replace("rccl", "nccl")
-    if name not in BACKENDS:
-        raise ValueError(f"the backends are {', '.join(BACKENDS)}")
-    return name
+    return typed.lower().replace("rccl", "nccl")
+
+
+def _backends(extensions: Extensions) -> list[str]:
+    return [family.backend for family in families(extensions)]
 
 
 def _reading(facts: Facts, backend: str, when_right: Callable[[Trial, str], Reading]) -> Reading:
-    family = BACKENDS[backend]
-    if unmet := hindrance(facts, family):
-        on_cpu = family != CPU and not families_here(facts)
+    """Returns why the all-reduce is unmet, or else what `when_right` makes of its trial."""
+    family = family_of_backend(facts, backend)
+    if unmet := unmet_group_precondition(facts, family):
+        on_cpu = family != CPU and not families_present(facts)
         return unmet._replace(fix=f"{unmet.fix}; for ranks on the CPU, require allreduce:gloo") if on_cpu else unmet
     record = facts[Allreduce]
     if record.error:
-        return Reading(None, "no all-reduce", f"torch does not load: {record.error}", "mend the job's torch")
+        return Reading(
+            None, "no all-reduce", f"torch does not load: {record.error}", "repair or reinstall the job's torch"
+        )
     trials = record.trials.get(backend, [])
     if absence := next(_absences(record), None):
         return Reading(None, f"not all of the {len(record.names)} nodes ready", absence.summary, absence.fix)
@@ -115,37 +144,41 @@ def _reading(facts: Facts, backend: str, when_right: Callable[[Trial, str], Read
     if whole.ending == "ok":
         return when_right(whole, f"{among} over {backend}")
     if whole.ending == "unfinished" and not Search(trials).culprits():
-        raise Unknown(f"{_told(record, whole)}, and then time ran out; raise --timeout to tell slow from hung")
+        raise Unknown(
+            f"{_describe_trouble(record, whole)}, and then time ran out; raise --timeout to tell slow from hung"
+        )
     pairs_work = "; no pair of nodes fails" if (pairs := Search(trials).pairs) and _all_work(pairs) else ""
     fix = "look at the network between the nodes" if len(whole.nodes) > 1 else "see whether the compute exercise passes"
     blame = (f"allreduce:{backend}", *(["torch.cuda"] if backend == "nccl" else []))
-    return Reading(None, f"a failure with {among} over {backend}", _told(record, whole) + pairs_work, fix, blame)
+    return Reading(
+        None, f"a failure with {among} over {backend}", _describe_trouble(record, whole) + pairs_work, fix, blame
+    )
 
 
 def _all_work(trials: list[Trial]) -> bool:
     return all(trial.ending == "ok" for trial in trials)
 
 
-def _told(record: Allreduce, trial: Trial) -> str:
+def _describe_trouble(record: Allreduce, trial: Trial) -> str:
     return trial.trouble if len(record.names) == 1 else f"on {record.names[trial.witness]}, {trial.trouble}"
 
 
 def _uses(facts: Facts, named: str) -> tuple[str, ...]:
-    return (BACKENDS[backend_for(facts, named)].counted_by,)
+    return (family_of_backend(facts, backend_for(facts, named)).counted_by,)
 
 
-def _fitting(facts: Facts) -> list[str]:
-    return [f"allreduce:{family.backend}" for family in fitting(facts)]
+def _added_by_deep(facts: Facts) -> list[str]:
+    return [f"allreduce:{family.backend}" for family in deep_families(facts)]
 
 
 @measure(
     "allreduce",
     FLAG,
-    argument=Argument("BACKEND", _backend_name, optional=True),
+    argument=Argument("BACKEND", _backend_name, optional=True, choices=_backends),
     uses=_uses,
     slow=True,
     job_only=True,
-    deep=_fitting,
+    deep=_added_by_deep,
 )
 def allreduce(facts: Facts, named: str) -> Reading:
     """An all-reduce gives the right sums over nccl, hccl or gloo; unnamed, over the accelerators' own."""
@@ -172,7 +205,7 @@ def busbw(facts: Facts, _: str) -> Reading:
 
 
 def _absences(record: Allreduce) -> Iterator[Observation]:
-    """Why there was no all-reduce of all nodes, or it does not count."""
+    """Yields each reason why not all nodes took part in an all-reduce."""
     names = record.names
     if record.isolation:
         yield ISOLATED.seen(record.isolation)
@@ -201,6 +234,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _differences(record: Allreduce) -> Iterator[tuple[str, Observation]]:
+    """Yields each version that differs among the nodes, with the name of its component."""
     for part in ("NCCL", "torch", "driver"):
         holders: dict[str, list[str]] = {}
         for member in record.members:
@@ -215,6 +249,7 @@ def _differences(record: Allreduce) -> Iterator[tuple[str, Observation]]:
 
 
 def _culprits(record: Allreduce, trials: list[Trial]) -> Iterator[Observation]:
+    """Yields the nodes and links that the search among pairs blames."""
     whole, search, names = trials[0], Search(trials), record.names
     culprits, best = search.culprits(), RATE.show(search.best_busbw)
     for node, trial in culprits.items():
@@ -224,13 +259,13 @@ def _culprits(record: Allreduce, trials: list[Trial]) -> Iterator[Observation]:
             yield SLOW_NODE.seen(summary, subject=names[node])
         else:
             summary = f"{names[node]} breaks the all-reduce, and fails {company} too"
-            yield BAD_NODE.seen(summary, _told(record, trial), subject=names[node])
+            yield BAD_NODE.seen(summary, _describe_trouble(record, trial), subject=names[node])
     for trial in search.bad_links():
         pair = " and ".join(names[node] for node in trial.nodes)
         what = f"fail together: {trial.trouble}" if trial.trouble else f"reach under half of the {best} of others"
         yield BAD_LINK.seen(f"{pair} {what}", subject=pair)
     if whole.ending == "died" and len(names) > 1 and not culprits:  # it did not happen again, but we saw where
-        yield BAD_NODE.seen(_told(record, whole), subject=names[whole.witness])
+        yield BAD_NODE.seen(_describe_trouble(record, whole), subject=names[whole.witness])
 
 
 @detects(MISSING, ISOLATED, NOT_FIT, WARNED, LOST, DIFFERS, BAD_NODE, SLOW_NODE, BAD_LINK)

@@ -1,27 +1,32 @@
-"""`gpu.compute` and its kin: a memory test and checked matrix products on every visible device."""
+"""The compute exercise: a memory test and checked matrix products on every visible device."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from preflight import NUMBER, Facts, Host, Threshold, field, probe, record
+from preflight import NUMBER, Facts, Host, Threshold, probe
 
-from .._devices import Device
-from ..python.proofs import SLOW_FIX
-from ..wheel_fit import has_only_ptx
-from ._targets import CPU, FAMILIES, GPU, HANG_SECONDS, Family, inventory, obstacle, why_skipped
+from ..common.devices import Device
+from ..common.vendor import GPU, Family
+from ..job.devices import counted_vendor
+from ..job.framework import build_of
+from ..job.proofs import SLOW_FIX
+from .targets import CPU, FRAMEWORK, HANG_SECONDS, families, targets_of, unmet_precondition, why_skipped
 
 if TYPE_CHECKING:
-    from ._workshop import Workshop
+    from ._session import TorchSession
 
 SLOW_PERCENT = Threshold("compute.min_percent", NUMBER, "70", "A device below this share of its siblings is slow.")
 
 _MIB = 2**20
 
 
-@record
+@dataclass
 class Measured:
+    """The figures of one run on one device."""
+
     tested_bytes: int
     wrong_words: int
     memory_bytes_per_second: int
@@ -35,9 +40,9 @@ class Measured:
         return not self.wrong_words and not any(self.wrong_elements.values())
 
 
-@record
-class Workout:
-    """How one device fared."""
+@dataclass
+class DeviceResult:
+    """The result of the exercise on one device."""
 
     KEY = "title"
     VOLATILE = ("measured", "remeasured")
@@ -57,9 +62,11 @@ class Workout:
     remeasured: Measured | None = None
 
 
-@record
+@dataclass
 class Compute:
-    workouts: list[Workout] = field(default_factory=list)
+    """The results of the exercise. The field keeps the name under which reports store it."""
+
+    workouts: list[DeviceResult] = field(default_factory=list)
 
 
 SPEEDS: dict[str, Callable[[Measured], int]] = {
@@ -69,78 +76,88 @@ SPEEDS: dict[str, Callable[[Measured], int]] = {
 }
 
 
-def speed(workout: Workout, name: str) -> int:
-    return max(SPEEDS[name](measured) for measured in (workout.measured, workout.remeasured) if measured)
+def speed(result: DeviceResult, name: str) -> int:
+    """Returns the device's best figure for one of SPEEDS."""
+    return max(SPEEDS[name](measured) for measured in (result.measured, result.remeasured) if measured)
 
 
-def lagging(workout: Workout, workouts: list[Workout], facts: Facts) -> dict[str, tuple[int, int]]:
-    """Each speed in which a device is well below its siblings: its own, and their median."""
-    siblings = [other for other in workouts if other is not workout and other.model == workout.model and other.measured]
-    if not (siblings and workout.measured):
+def lagging(result: DeviceResult, results: list[DeviceResult], facts: Facts) -> dict[str, tuple[int, int]]:
+    """Returns each speed in which a device is well below its siblings, as (its own, their median)."""
+    siblings = [other for other in results if other is not result and other.model == result.model and other.measured]
+    if not (siblings and result.measured):
         return {}
     usual = {name: sorted(speed(other, name) for other in siblings)[len(siblings) // 2] for name in SPEEDS}
     share = facts.threshold(SLOW_PERCENT) / 100
-    return {name: (speed(workout, name), usual[name]) for name in SPEEDS if speed(workout, name) < usual[name] * share}
+    return {name: (speed(result, name), usual[name]) for name in SPEEDS if speed(result, name) < usual[name] * share}
 
 
 def _asked_for(facts: Facts) -> list[Family]:
     tflops = facts.requires("gpu.tflops")
-    asked = [family for family in FAMILIES if facts.requires(f"{family.name}.compute") or (tflops and family == GPU)]
-    return [family for family in asked if obstacle(facts, family) is None]
+    asked = [
+        family
+        for family in families(facts.extensions)
+        if facts.requires(f"{family.name}.compute") or (tflops and family == GPU)
+    ]
+    return [family for family in asked if unmet_precondition(facts, family) is None]
 
 
 @probe("compute", Compute, slow=lambda facts: bool(_asked_for(facts)), alone=True, job_only=True, if_stuck=SLOW_FIX)
 def run_compute(host: Host, facts: Facts) -> Iterator[Compute]:
     """Tests memory and matrix products on every visible device, and times them."""
-    from ._workshop import NoTorch, open_workshop
+    from ._session import TorchImportError, open_session
 
     compute, ready = Compute(), []
     for family in _asked_for(facts):
-        for device in inventory(facts, family).devices:
-            workout = Workout(family.name, device.label, device.title, f"{device.name} {device.memory_bytes}")
-            workout.compiles_first = family == GPU and has_only_ptx(facts, device)
-            compute.workouts.append(workout)
+        for device in targets_of(facts, family).devices:
+            result = DeviceResult(family.name, device.label, device.id.title, f"{device.name} {device.memory_bytes}")
+            result.compiles_first = _compiles_first(facts, family, device)
+            compute.workouts.append(result)
             if reason := why_skipped(device, facts, family):
-                workout.ending, workout.reason = "skipped", reason
+                result.ending, result.reason = "skipped", reason
             else:
-                ready.append((workout, _arguments(family, device)))
+                ready.append((result, _arguments(family, device)))
     yield compute
     if not ready:
         return
     try:
-        with open_workshop(host, facts) as workshop:
-            _run(workshop, facts, ready)
+        with open_session(host, facts) as session:
+            _run(session, facts, ready)
             yield compute
-            # A neighbour on the same PCIe switch, or a cold clock, can make a sound device look slow once.
-            for workout, arguments in [pair for pair in ready if lagging(pair[0], compute.workouts, facts)]:
-                _run(workshop, facts, [(workout, arguments)])
-    except NoTorch as error:
-        for workout, _ in ready:
-            workout.ending, workout.reason = "failed", f"could not be tried, as torch does not load: {error}"
+            # A neighbour on the same PCIe switch, or a cold clock, can make a healthy device look slow once.
+            for result, arguments in [pair for pair in ready if lagging(pair[0], compute.workouts, facts)]:
+                _run(session, facts, [(result, arguments)])
+    except TorchImportError as error:
+        for result, _ in ready:
+            result.ending, result.reason = "failed", f"could not be tried, as torch does not load: {error}"
     yield compute
 
 
+def _compiles_first(facts: Facts, family: Family, device: Device) -> bool:
+    build = build_of(facts, FRAMEWORK)
+    return bool(build and family != CPU and counted_vendor(facts, family).compiles_first(build, device))
+
+
 def _arguments(family: Family, device: Device) -> dict[str, object]:
-    """Blocks outgrow any cache, and with their temporaries still fit a small card or a MIG slice."""
+    """Sizes the task. Its blocks exceed any cache, and with their temporaries still fit a small card or a MIG slice."""
     free = device.free_bytes or device.memory_bytes or 0
     block, side = (8, 512) if family == CPU else (256, 4096) if free >= 4096 * _MIB else (32, 2048)
     return {"kind": family.kind, "number": device.number, "block_bytes": block * _MIB, "side": side}
 
 
-def _run(workshop: Workshop, facts: Facts, ready: list[tuple[Workout, dict[str, object]]]) -> None:
-    from ._workshop import Task
+def _run(session: TorchSession, facts: Facts, ready: list[tuple[DeviceResult, dict[str, object]]]) -> None:
+    from ._session import Task
 
-    patience = facts.threshold(HANG_SECONDS)
-    results = workshop.run([Task("compute", arguments) for _, arguments in ready], patience)
-    for (workout, _), result in zip(ready, results):
-        if result.ending == "done":
-            setattr(workout, "remeasured" if workout.measured else "measured", Measured(**result.value))
-            workout.ending, workout.reason = "done", ""
-        elif result.ending != "hung":
-            workout.ending, workout.reason = "failed", result.trouble
-        elif workout.compiles_first:
-            workout.reason = f"it {result.trouble}; torch has only PTX for it, so raise exercise.hang_seconds"
-        elif result.seconds >= patience:
-            workout.ending, workout.reason = "hung", result.trouble
-        elif not workout.measured:
-            workout.reason = f"it {result.trouble}, and then the deadline came"
+    timeout = facts.threshold(HANG_SECONDS)
+    tasks = session.run([Task("compute", arguments) for _, arguments in ready], timeout)
+    for (result, _), task in zip(ready, tasks):
+        if task.ending == "done":
+            setattr(result, "remeasured" if result.measured else "measured", Measured(**task.value))
+            result.ending, result.reason = "done", ""
+        elif task.ending != "hung":
+            result.ending, result.reason = "failed", task.trouble
+        elif result.compiles_first:
+            result.reason = f"it {task.trouble}; torch has only PTX for it, so raise exercise.hang_seconds"
+        elif task.seconds >= timeout:
+            result.ending, result.reason = "hung", task.trouble
+        elif not result.measured:
+            result.reason = f"it {task.trouble}, and then the deadline came"

@@ -1,15 +1,32 @@
-"""What the compute exercise means."""
+"""The requirements and faults of the compute exercise."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from preflight import FLAG, NUMBER, RATE, SIZE, Facts, Fault, Observation, Reading, Unknown, detects, measure, plural
+from preflight import (
+    FLAG,
+    NUMBER,
+    RATE,
+    SIZE,
+    DeviceId,
+    Facts,
+    Fault,
+    Measure,
+    Observation,
+    Reading,
+    Unknown,
+    detects,
+    measure,
+    plural,
+)
 
-from ._targets import CPU, GPU, HPU, Family, fitting, inventory, obstacle
-from .compute import Compute, Measured, Workout, lagging, speed
+from ..common.vendor import GPU, Family
+from .compute import Compute, DeviceResult, Measured, lagging, speed
+from .targets import CPU, deep_families, families, targets_of, unmet_precondition
 
-_COMPUTE = ("gpu.compute", "hpu.compute", "cpu.compute", "gpu.tflops")
+#: The group of all requirements that the exercise answers.
+_COMPUTE = ("compute",)
 _REPLACE = "drain the node, run the vendor's diagnostics, and have the device replaced if this returns"
 
 BAD_MEMORY = Fault(
@@ -38,6 +55,7 @@ HUNG = Fault(
     "Work that takes seconds did not finish on the device.",
     "read dmesg for Xid or reset lines; drain the node, and reset the device or reboot",
     explains=_COMPUTE,
+    action="reset-gpu",
 )
 SLOW = Fault(
     "compute.slow-device",
@@ -50,38 +68,38 @@ SLOW = Fault(
 )
 
 
-def _measurements(workout: Workout) -> list[Measured]:
-    return [measured for measured in (workout.measured, workout.remeasured) if measured]
+def _measurements(result: DeviceResult) -> list[Measured]:
+    return [measured for measured in (result.measured, result.remeasured) if measured]
 
 
-def _is_sound(workout: Workout) -> bool:
-    return workout.ending == "done" and all(measured.correct for measured in _measurements(workout))
+def _passed(result: DeviceResult) -> bool:
+    return result.ending == "done" and all(measured.correct for measured in _measurements(result))
 
 
-def _reading(facts: Facts, family: Family, when_sound: Callable[[list[Workout]], Reading]) -> Reading:
-    if unmet := obstacle(facts, family):
+def _reading(facts: Facts, family: Family, when_passed: Callable[[list[DeviceResult]], Reading]) -> Reading:
+    """Returns why the exercise is unmet, or else what `when_passed` makes of its results."""
+    if unmet := unmet_precondition(facts, family):
         return unmet
-    workouts = [workout for workout in facts[Compute].workouts if workout.family == family.name]
-    untried = [workout for workout in workouts if workout.ending in ("skipped", "unfinished")]
-    if bad := [workout for workout in workouts if workout not in untried and not _is_sound(workout)]:
+    results = [result for result in facts[Compute].workouts if result.family == family.name]
+    untried = [result for result in results if result.ending in ("skipped", "unfinished")]
+    if bad := [result for result in results if result not in untried and not _passed(result)]:
         cause = f"{bad[0].title} {bad[0].reason or 'gave wrong results'}"
         fix = "if torch suits this device (--require torch.cuda), read dmesg, and reset the device"
-        detail = f"a failure on {', '.join(workout.label for workout in bad)}"
+        detail = f"a failure on {', '.join(result.label for result in bad)}"
         return Reading(None, detail, cause, fix, blame=("torch.cuda",) if family == GPU else ())
     if untried:
-        raise Unknown("; ".join(f"{workout.label} was not tried: {workout.reason}" for workout in untried))
-    if len(workouts) < len(inventory(facts, family).devices):
+        raise Unknown("; ".join(f"{result.label} was not tried: {result.reason}" for result in untried))
+    if len(results) < len(targets_of(facts, family).devices):
         raise Unknown("the exercise was not run when these facts were read")
-    return when_sound(workouts)
+    return when_passed(results)
 
 
-def _works(workouts: list[Workout]) -> Reading:
-    """The figures are those of the slowest device in each."""
+def _works(results: list[DeviceResult]) -> Reading:
+    """Words a pass, with each figure from the device that was slowest in it."""
     flops, memory, host = (
-        min(speed(workout, name) for workout in workouts)
-        for name in ("matrix products", "memory", "copies from the host")
+        min(speed(result, name) for result in results) for name in ("matrix products", "memory", "copies from the host")
     )
-    where = workouts[0].label if len(workouts) == 1 else f"{len(workouts)} devices, at least"
+    where = results[0].label if len(results) == 1 else f"{len(results)} devices, at least"
     figures = f"{_tflops(flops)}, memory {RATE.show(memory)}, from the host {RATE.show(host)}"
     return Reading(True, f"correct results on {where}: {figures}")
 
@@ -90,57 +108,60 @@ def _tflops(flops: float) -> str:
     return f"{flops / 1e12:.{0 if flops >= 1e14 else 2}f} TFLOP/s"
 
 
-def _if_fitting(family: Family) -> Callable[[Facts], list[str]]:
-    return lambda facts: [f"{family.name}.compute"] if family in fitting(facts) else []
+def compute_measure(family: Family, devices: str) -> Measure:
+    """Declares a family's requirement, such as gpu.compute. `devices` starts its description."""
+    name = f"{family.name}.compute"
+
+    def read(facts: Facts, _: str) -> Reading:
+        return _reading(facts, family, _works)
+
+    def added_by_deep(facts: Facts) -> list[str]:
+        return [name] if family in deep_families(facts) else []
+
+    read.__doc__ = f"{devices} passes a memory test and checked matrix products."
+    uses = () if family == CPU else (family.counted_by,)
+    return measure(name, FLAG, uses=uses, slow=True, job_only=True, deep=added_by_deep, groups=_COMPUTE)(read)
 
 
-@measure("gpu.compute", FLAG, uses=("gpus",), slow=True, job_only=True, deep=_if_fitting(GPU))
-def gpu_compute(facts: Facts, _: str) -> Reading:
-    """Every visible GPU passes a memory test and checked matrix products."""
-    return _reading(facts, GPU, _works)
+GPU_COMPUTE = compute_measure(GPU, "Every visible GPU")
+CPU_COMPUTE = compute_measure(CPU, "One core of the CPU")
 
 
-@measure("hpu.compute", FLAG, uses=("hpus",), slow=True, job_only=True, deep=_if_fitting(HPU))
-def hpu_compute(facts: Facts, _: str) -> Reading:
-    """Every visible Gaudi card passes a memory test and checked matrix products."""
-    return _reading(facts, HPU, _works)
-
-
-@measure("cpu.compute", FLAG, slow=True, job_only=True, deep=_if_fitting(CPU))
-def cpu_compute(facts: Facts, _: str) -> Reading:
-    """One core of the CPU passes a memory test and checked matrix products."""
-    return _reading(facts, CPU, _works)
-
-
-@measure("gpu.tflops", NUMBER, uses=("gpus",), slow=True, job_only=True)
+@measure("gpu.tflops", NUMBER, uses=("gpus",), slow=True, job_only=True, groups=_COMPUTE)
 def gpu_tflops(facts: Facts, _: str) -> Reading:
     """Measured TFLOP/s of every visible GPU, dense, in its fastest precision of 16 bits or more."""
 
-    def rates(workouts: list[Workout]) -> Reading:
-        values = {workout.label: speed(workout, "matrix products") / 1e12 for workout in workouts}
+    def rates(results: list[DeviceResult]) -> Reading:
+        values = {result.label: speed(result, "matrix products") / 1e12 for result in results}
         return Reading(values, fix="check clocks, power limit and cooling; data sheets often double it for sparsity")
 
     return _reading(facts, GPU, rates)
 
 
 @detects(BAD_MEMORY, WRONG_RESULT, HUNG, SLOW)
-def check_workouts(facts: Facts) -> Iterator[Observation]:
-    workouts = facts[Compute].workouts
-    for workout in workouts:
-        for seen in _faults(workout, workouts, facts):
-            yield seen._replace(summary=f"{workout.title} {seen.summary}", subject=workout.title)
+def check_results(facts: Facts) -> Iterator[Observation]:
+    results = facts[Compute].workouts
+    for result in results:
+        for seen in _faults(result, results, facts):
+            yield seen.about(_identify(facts, result))
 
 
-def _faults(workout: Workout, workouts: list[Workout], facts: Facts) -> Iterator[Observation]:
-    if workout.ending == "hung":
-        yield HUNG.seen(workout.reason)
-    elif measured := next((measured for measured in _measurements(workout) if not measured.correct), None):
+def _identify(facts: Facts, result: DeviceResult) -> DeviceId:
+    family = next(family for family in families(facts.extensions) if family.name == result.family)
+    devices = targets_of(facts, family).devices
+    return next((device.id for device in devices if device.id.title == result.title), DeviceId(result.title))
+
+
+def _faults(result: DeviceResult, results: list[DeviceResult], facts: Facts) -> Iterator[Observation]:
+    if result.ending == "hung":
+        yield HUNG.seen(result.reason)
+    elif measured := next((measured for measured in _measurements(result) if not measured.correct), None):
         if measured.wrong_words:
             tested = SIZE.show(measured.tested_bytes)
             yield BAD_MEMORY.seen(f"read back {plural(measured.wrong_words, 'wrong word')} from {tested}")
         if wrong := [f"{count} in {name}" for name, count in measured.wrong_elements.items() if count]:
             yield WRONG_RESULT.seen(f"gave wrong elements in a matrix product: {', '.join(wrong)}")
-    elif workout.remeasured and (behind := lagging(workout, workouts, facts)):
+    elif result.remeasured and (behind := lagging(result, results, facts)):
         show = {name: _tflops if name == "matrix products" else RATE.show for name in behind}
         parts = [f"{name} at {show[name](own)} against {show[name](usual)}" for name, (own, usual) in behind.items()]
         yield SLOW.seen(f"is slower than its siblings, measured twice: {'; '.join(parts)}")

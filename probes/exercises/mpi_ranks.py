@@ -6,15 +6,16 @@ import os
 import re
 import sys
 import time
+from dataclasses import dataclass
 
-from preflight import COUNT, Completed, Facts, Host, Reading, Unknown, measure, plural, probe, record
+from preflight import COUNT, Completed, Facts, Host, Reading, Unknown, measure, plural, probe
 
-from ..mpi import MIXED, Mpi, unusable
-from ..python.interpreter import MARK, Interpreter
-from ..python.proofs import can_prove, must_prove, source_of, unlaunched
-from ._targets import HANG_SECONDS
+from ..job.interpreter import RESULT_MARKER, Interpreter
+from ..job.proofs import can_prove, ensure_can_prove, job_source, standalone_host
+from ..network.mpi import MIXED, Mpi, no_usable_mpi
+from .targets import HANG_SECONDS
 
-_MOST_RANKS = 1024
+_MAX_RANKS = 1024
 _LIBRARIES = {
     "openmpi": ("libmpi.so.40", "libmpi.so.80", "libmpi.so.20"),
     "mpich": ("libmpich.so.12", "libmpi.so.12", "libmpi.so.0"),
@@ -22,8 +23,10 @@ _LIBRARIES = {
 }
 
 
-@record
+@dataclass
 class MpiRanks:
+    """What happened when the ranks were launched."""
+
     launched: int
     #: mpi4py, or the launcher's own library.
     through: str
@@ -36,10 +39,10 @@ class MpiRanks:
 
 
 def _wanted_ranks(facts: Facts) -> int:
-    least = facts.at_least("mpi.ranks")
-    if least > _MOST_RANKS:
-        raise Unknown(f"preflight starts at most {_MOST_RANKS} ranks on one machine")
-    return int(least) or 2
+    wanted = facts.at_least("mpi.ranks")
+    if wanted > _MAX_RANKS:
+        raise Unknown(f"preflight starts at most {_MAX_RANKS} ranks on one machine")
+    return int(wanted) or 2
 
 
 def _is_wanted(facts: Facts) -> bool:
@@ -47,7 +50,7 @@ def _is_wanted(facts: Facts) -> bool:
 
 
 def _libraries(host: Host, mpi: Mpi) -> list[str]:
-    """Those that were installed with the launcher come before whatever the loader would find."""
+    """Lists the MPI libraries to try. Those installed with the launcher come before what the loader would find."""
     prefix = os.path.dirname(os.path.dirname(os.path.realpath(str(mpi.launcher))))
     names = _LIBRARIES[str(mpi.flavor)]
     beside = [f"{prefix}/{folder}/{name}" for folder in ("lib", "lib64", "lib/release") for name in names]
@@ -59,11 +62,11 @@ def run_ranks(host: Host, facts: Facts) -> MpiRanks:
     """Launches MPI ranks on this machine, and has them add up their numbers."""
     mpi, ranks, python = facts[Mpi], _wanted_ranks(facts), facts[Interpreter]
     with_mpi4py = "mpi4py" in python.packages and can_prove(facts)
-    patience = facts.threshold(HANG_SECONDS)
-    seconds = min(patience, facts.deadline - time.monotonic() - 1)
-    program = ["-c", source_of(host, __file__, "_job_mpi_rank.py"), str(int(seconds) + 2)]
+    timeout = facts.threshold(HANG_SECONDS)
+    seconds = min(timeout, facts.context.deadline - time.monotonic() - 1)
+    program = ["-c", job_source(host, __file__, "_job_mpi_rank.py"), str(int(seconds) + 2)]
     if with_mpi4py or getattr(sys, "frozen", False):  # the one-file build is no Python that a launcher could start
-        must_prove(facts)
+        ensure_can_prove(facts)
         program = [str(python.executable), *program]
     else:
         program = [sys.executable, "-I", *program]
@@ -72,25 +75,29 @@ def run_ranks(host: Host, facts: Facts) -> MpiRanks:
     if mpi.flavor == "openmpi":
         options = ["--allow-run-as-root", "--oversubscribe"]
         # Ranks that are killed leave their segments behind, and the scratch folder is removed.
-        env = {f"OMPI_MCA_btl_{name}_backing_directory": facts.scratch for name in ("vader", "sm") if facts.scratch}
+        env = {
+            f"OMPI_MCA_btl_{name}_backing_directory": facts.context.scratch
+            for name in ("vader", "sm")
+            if facts.context.scratch
+        }
     command = [str(mpi.launcher), *options, "-n", str(ranks), *program]
-    result = unlaunched(host, facts).run(command, timeout=seconds, env=env)
-    lines = re.findall(f"{MARK}(.*)", result.stdout)
+    result = standalone_host(host, facts).run(command, timeout=seconds, env=env)
+    lines = re.findall(f"{RESULT_MARKER}(.*)", result.stdout)
     answers = sorted([*map(int, line.split())] for line in lines if re.fullmatch(r"[0-9]+ [0-9]+ -?[0-9]+", line))
     errors = [f"a rank failed: {line}" for line in lines if not line[:1].isdecimal()]
     trouble = errors[0] if errors else "" if result.code == 0 else _launcher_trouble(mpi, result)
     through = "mpi4py" if with_mpi4py else f"{mpi.flavor}'s library"
-    return MpiRanks(ranks, through, answers, trouble, result.code is None and seconds < patience)
+    return MpiRanks(ranks, through, answers, trouble, result.code is None and seconds < timeout)
 
 
 def _launcher_trouble(mpi: Mpi, result: Completed) -> str:
-    """Launchers put the cause first, between rules of dashes."""
+    """Words a launcher's failure. Launchers put the cause first, between lines of dashes."""
     said = " ".join(re.sub(r"[-=*]{4,}", " ", result.stderr or result.stdout).split())[:300]
     return f"{mpi.launcher} {result.ending}: {said}".removesuffix(": ")
 
 
 def _if_installed(facts: Facts) -> list[str]:
-    mpi = facts.partial(Mpi)
+    mpi = facts.optional(Mpi)
     return ["mpi.ranks>=2"] if mpi and mpi.flavor else []
 
 
@@ -98,7 +105,7 @@ def _if_installed(facts: Facts) -> list[str]:
 def mpi_ranks(facts: Facts, _: str) -> Reading:
     """MPI ranks that really start on this machine and form one world."""
     if not facts[Mpi].flavor:
-        return unusable(facts[Mpi])
+        return no_usable_mpi(facts[Mpi])
     wanted, run = _wanted_ranks(facts), facts[MpiRanks]
     count = run.launched
     if run.unfinished or count < wanted:
@@ -110,5 +117,8 @@ def mpi_ranks(facts: Facts, _: str) -> Reading:
         return Reading(None, f"{count} worlds of one rank", cause, MIXED.fix)
     cause = run.trouble or f"the ranks did not agree; as (rank, world, sum) they gave {run.answers[:8]}"
     return Reading(
-        None, "no working world", cause, f"see it whole: {facts[Mpi].launcher} -n {count} with an MPI program"
+        None,
+        "no working world",
+        cause,
+        f"for the full output, run {facts[Mpi].launcher} -n {count} with an MPI program",
     )

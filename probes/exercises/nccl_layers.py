@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Callable, Iterator
 
 from preflight import SIZE, Facts, Fault, Observation, detects
 
-from ..limits import Limits
-from ..network import Network
-from ..pci import on_bus
-from ..rdma import Rdma
-from ..shm import Shm
+from ..host.limits import Limits
+from ..host.pci import seen_on_bus
+from ..host.shm import Shm
+from ..network.interfaces import Network
+from ..network.rdma import Rdma
 from ._records import Allreduce, Trial
 
 _NCCL = ("allreduce:nccl",)
@@ -60,7 +61,7 @@ def _about_shm(facts: Facts) -> list[str]:
 
 
 def _about_p2p(facts: Facts) -> list[str]:
-    cards = on_bus(facts)
+    cards = seen_on_bus(facts)
     bridges = sorted({bridge for card in cards for bridge in card.redirecting_bridges})
     translated = any((card.iommu or "").startswith("DMA") for card in cards)
     return [f"ACS is on at {', '.join(bridges)}" if bridges else "", "the IOMMU translates DMA" if translated else ""]
@@ -89,13 +90,13 @@ _LAYERS: list[tuple[Fault, str, str, Callable[[Facts], list[str]]]] = [
 
 
 def _suspect_of_hang(trial: Trial) -> Fault | None:
-    """A hang logs nothing, so the outermost transport in use is the suspect; before there is any, the bootstrap."""
+    """Guesses the layer of a hang, which logs nothing: the outermost transport in use, or else the bootstrap."""
     networks = {name for name in trial.nccl_transports if name.startswith("NET/")}
     if networks:
         return SOCKETS if "NET/Socket" in networks else IB
     if trial.nccl_transports:
         return P2P if "P2P" in trial.nccl_transports else SHM
-    return SOCKETS if len(trial.nodes) > 1 and "device start-up" not in trial.trouble else None
+    return SOCKETS if len(trial.nodes) > 1 and trial.connecting else None
 
 
 @detects(SHM, P2P, IB, SOCKETS)
@@ -104,7 +105,7 @@ def check_layers(facts: Facts) -> Iterator[Observation]:
     trial = next(iter(record.trials.get("nccl", [])), None)
     if trial is None or trial.ending in ("ok", "wrong") or record.lost:
         return
-    if trial.ending == "died" and "SIGBUS" not in trial.trouble:  # the others' warnings are only its echo
+    if trial.ending == "died" and trial.exit_code != -signal.SIGBUS:  # the others' warnings only follow from it
         return
     for fault, layer, pattern, passive_facts in _LAYERS:
         # The passive facts are this node's, and say nothing of another.

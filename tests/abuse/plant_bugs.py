@@ -8,35 +8,41 @@ import tempfile
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
+NVIDIA = "accelerators/nvidia"
 #: The file under probes/, the code, what replaces it, and the tests under tests/probes/ that should notice.
 BUGS = [
-    ("nvidia/health.py", "count > facts.threshold(MOST_ECC)", "count > facts.threshold(MOST_ECC) + 1", "nvidia"),
-    ("nvidia/health.py", "now >= slowdown_c", "now > slowdown_c", "nvidia/test_health.py"),
-    ("nvidia/driver.py", "numbers[0] > numbers[1]", "numbers[0] < numbers[1]", "nvidia/test_driver.py"),
-    ("nvidia/masks.py", "int(digits[1]) < len(gpus)", "int(digits[1]) <= len(gpus)", "nvidia/test_masks.py"),
-    ("wheel_fit.py", "built[:1] > supported[:1]", "built > supported", "test_wheel_fit.py"),
-    ("python/stack.py", "version_numbers(torch) < (2, 3)", "version_numbers(torch) < (2, 4)", "python/test_stack.py"),
-    ("shm.py", "elif shm.free_bytes < min(", "elif shm.size_bytes < min(", "test_limits.py"),
-    ("kernel_log/rules.py", "old = not log.saved and ", "old = ", "test_kernel_log.py"),
-    ("rdma.py", '"nvidia_peermem", "nv_peer_mem", ', '"nvidia_peermem", ', "test_interconnect.py"),
+    (f"{NVIDIA}/health.py", "count > facts.threshold(MAX_ECC)", "count > facts.threshold(MAX_ECC) + 1", NVIDIA),
+    (f"{NVIDIA}/health.py", "now >= slowdown_c", "now > slowdown_c", f"{NVIDIA}/test_health.py"),
+    (f"{NVIDIA}/driver.py", "numbers[0] > numbers[1]", "numbers[0] < numbers[1]", f"{NVIDIA}/test_driver.py"),
+    (f"{NVIDIA}/masks.py", "int(digits[1]) < len(gpus)", "int(digits[1]) <= len(gpus)", f"{NVIDIA}/test_masks.py"),
+    (f"{NVIDIA}/builds.py", "built[:1] > supported[:1]", "built > supported", "job/test_torch.py"),
+    (f"{NVIDIA}/gpudirect.py", '"nvidia_peermem", "nv_peer_mem", ', '"nvidia_peermem", ', "network"),
+    ("accelerators/amd/rules.py", "out_of_reach=hidden", "out_of_reach=False", "accelerators/test_amd.py"),
     (
-        "gaudi/rules.py",
+        "accelerators/gaudi/rules.py",
         "version_numbers(driver)[:2] != version_numbers(software)[:2]",
         "driver != software",
-        "test_gaudi.py",
+        "accelerators/test_gaudi.py",
     ),
-    ("amd.py", "out_of_reach=hidden", "out_of_reach=False", "test_amd.py"),
     (
-        "disks.py",
-        "min(facts.threshold(FEWEST_INODES), place.inodes / 10)",
-        "facts.threshold(FEWEST_INODES)",
-        "test_limits.py",
+        "job/frameworks/torch.py",
+        "version_numbers(torch) < (2, 3)",
+        "version_numbers(torch) < (2, 4)",
+        "job/test_toolchain.py",
+    ),
+    ("host/shm.py", "elif shm.free_bytes < min(", "elif shm.size_bytes < min(", "host/test_limits.py"),
+    ("host/kernel_log/rules.py", "old = not log.saved and ", "old = ", "host/test_kernel_log.py"),
+    (
+        "host/disks.py",
+        "min(facts.threshold(MIN_INODES), info.inodes / 10)",
+        "facts.threshold(MIN_INODES)",
+        "host/test_limits.py",
     ),
 ]
 
 
 def is_caught(folder, file, code, bug, tests):
-    """The copy comes before the installed package on the path of the command under test."""
+    """Says whether the tests fail on a copy of the probes that has the bug, and that shadows the installed one."""
     shutil.copytree(REPOSITORY / "probes", folder / "preflight_probes", dirs_exist_ok=True)
     path = folder / "preflight_probes" / file
     assert path.read_text().count(code) == 1, f"{file} no longer holds {code}"
@@ -55,7 +61,7 @@ def is_caught(folder, file, code, bug, tests):
 
 
 missed = 0
-for planted in [("shm.py", "import os\n", "import os\n", "test_limits.py"), *BUGS]:
+for planted in [("host/shm.py", "import os\n", "import os\n", "host/test_limits.py"), *BUGS]:
     with tempfile.TemporaryDirectory() as temporary:
         caught, is_bug = is_caught(Path(temporary), *planted), planted[1] != planted[2]
     print(

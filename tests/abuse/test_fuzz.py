@@ -2,12 +2,16 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
-from preflight_probes.exercises._launch import launch
-from preflight_probes.gaudi.reader import parse_csv, parse_table
-from preflight_probes.kernel_log.reader import _age, _events, _lines_of_interest
+from preflight_probes.accelerators.gaudi.reader import parse_csv, parse_table
+from preflight_probes.host.kernel_log.reader import LogPatterns, _age, find_events
+from preflight_probes.job.launchers import launch
 
-RUBBISH = [b"", b"\0", b"\xff\xfe", b"-1", b"-", b"0", b"0x", b"N/A", b"9" * 400, b"9" * 5000, "\u0663\u00b2".encode()]
-RUBBISH += [b"1e999", b"nan", b"1 0", b": :", b"\n\n", b"max max", b"../../x"]
+from preflight.plugin.loading import load
+
+LOG_PATTERNS = load().extensions.of(LogPatterns)
+
+GARBAGE = [b"", b"\0", b"\xff\xfe", b"-1", b"-", b"0", b"0x", b"N/A", b"9" * 400, b"9" * 5000, "\u0663\u00b2".encode()]
+GARBAGE += [b"1e999", b"nan", b"1 0", b": :", b"\n\n", b"max max", b"../../x"]
 
 
 def damaged(*samples):
@@ -17,7 +21,7 @@ def damaged(*samples):
     def draw_one(draw):
         text = draw(st.sampled_from(samples)).encode()
         start = draw(st.integers(0, len(text)))
-        filler = draw(st.sampled_from(RUBBISH) | st.binary(max_size=8))
+        filler = draw(st.sampled_from(GARBAGE) | st.binary(max_size=8))
         return text[:start] + filler + text[start + draw(st.integers(0, 12)) :]
 
     return draw_one()
@@ -46,7 +50,7 @@ def test_hl_smi(data):
     )
 )
 def test_a_damaged_log_line_hides_no_later_fault(data):
-    events = _events(_lines_of_interest(iter([data + b"\nNVRM: Xid (PCI:0000:9b:00): 79, gone\n"])))
+    events = find_events(iter([data + b"\nNVRM: Xid (PCI:0000:9b:00): 79, gone\n"]), LOG_PATTERNS)
     assert (events[-1].code, events[-1].device, events[-1].state) == (79, "0000:9b:00.0", "open")
     assert all((_age(event.line, 100.0) or 0) >= 0 for event in events)
 
@@ -58,12 +62,12 @@ def test_slurms_variables(hosts, rank):
     assert launched is None or (0 <= launched.node < len(launched.names) == 4)
 
 
-def test_rubbish_in_sysfs_and_proc(everything, dice):
+def test_garbage_in_sysfs_and_proc(everything, dice):
     files = sorted(path for name in ("sys", "proc") for path in everything.path(name).rglob("*") if path.is_file())
     for path in dice.sample(files, 12):
         words = path.read_bytes().split(b" ")
-        words[dice.randrange(len(words))] = dice.choice(RUBBISH)
-        path.write_bytes(dice.choice([b" ".join(words), dice.choice(RUBBISH), dice.randbytes(40)]))
+        words[dice.randrange(len(words))] = dice.choice(GARBAGE)
+        path.write_bytes(dice.choice([b" ".join(words), dice.choice(GARBAGE), dice.randbytes(40)]))
     everything.gpus[1]["ecc"] = 1
     result = everything.run()
     assert {probe["error"] for probe in result.report["probes"].values() if probe["status"] != "skipped"} == {""}

@@ -3,8 +3,8 @@ import signal
 import subprocess
 
 import pytest
-from preflight_probes.exercises._launch import expand_hosts, launch
 from preflight_probes.exercises._records import Allreduce, Member
+from preflight_probes.job.launchers import expand_hosts, launch
 from rig.command import PREFLIGHT, eventually, in_namespace, processes_with, run
 from rig.components import need_namespaces, python_of, tool
 from rig.hardware import add_gaudi

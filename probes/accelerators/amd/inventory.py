@@ -1,0 +1,112 @@
+"""Which AMD GPUs the machine has, and which of them the job can see."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from preflight import Facts, Unknown, plural
+
+from ...common.devices import Device, Inventory
+from ...common.vendor import GPU
+from ...host.pci import ACCELERATOR_CLASS, PciDevice, count_on_bus, host_cards, seen_on_bus
+from ...job.devices import counted_vendor
+from ...job.environment import variables
+from .reader import Amd, AmdGpu
+
+CARD_KIND = "amd-gpu"
+# MI25 to MI250, which share their PCI class with some integrated Radeons. Later ones have a class of their own.
+_INSTINCT_IDS = (range(0x6860, 0x686D), range(0x66A0, 0x66A2), range(0x7388, 0x7390), range(0x7408, 0x7411))
+
+
+class MaskResult(NamedTuple):
+    """What the masks leave, and what is wrong with them."""
+
+    gpus: list[AmdGpu]
+    problem: str = ""
+    #: The problem is a mask that is empty or -1, which is how GPUs are hidden on purpose.
+    is_empty: bool = False
+
+
+def compute_cards(cards: list[PciDevice]) -> list[PciDevice]:
+    """Keeps the cards that are there to compute. A Radeon may be only a display."""
+    return [
+        card
+        for card in host_cards(cards)
+        if card.class_code >> 16 == ACCELERATOR_CLASS or any(card.device in ids for ids in _INSTINCT_IDS)
+    ]
+
+
+def is_counted(facts: Facts) -> bool:
+    """Says whether `gpus` counts AMD's GPUs. If that is not known it says yes, so that their faults still count."""
+    try:
+        return counted_vendor(facts, GPU).facts is Amd
+    except Unknown:
+        return True
+
+
+def apply_masks(gpus: list[AmdGpu], env: Mapping[str, str]) -> MaskResult:
+    """Applies ROCr's mask, and then HIP's to what that leaves."""
+    problem, is_empty = "", False
+    hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in env else "CUDA_VISIBLE_DEVICES"
+    for name in (name for name in ("ROCR_VISIBLE_DEVICES", hip) if name in env):
+        chosen: list[AmdGpu] = []
+        for entry in (entry.strip() for entry in env[name].split(",")):
+            if entry.upper().startswith("GPU-"):
+                matches = [gpu for gpu in gpus if (gpu.uuid or "").lower().startswith(entry.lower())]
+            else:
+                matches = gpus[int(entry) : int(entry) + 1] if re.fullmatch("[0-9]{1,9}", entry) else []
+            if len(matches) != 1 or matches[0] in chosen:
+                if entry not in ("", "-1"):
+                    problem = problem or f"{name}={env[name]}: {entry!r} names no further GPU, and ends the list"
+                elif not (chosen or problem):
+                    problem, is_empty = f"{name}={env[name]!r} hides every GPU", True
+                break
+            chosen += matches
+        gpus = chosen
+    return MaskResult(gpus, problem, is_empty)
+
+
+def accessible(amd: Amd) -> list[AmdGpu]:
+    """Returns the GPUs whose device nodes this process may open."""
+    return [gpu for gpu in amd.gpus if gpu.render_node_usable and amd.kfd == "usable"]
+
+
+def visible_gpus(facts: Facts) -> list[AmdGpu]:
+    """Returns the GPUs that the job can see or, under --node, all."""
+    if facts.request.node:
+        return facts[Amd].gpus
+    gpus = accessible(facts[Amd])
+    return apply_masks(gpus, variables(facts)).gpus if gpus else []
+
+
+def amd_inventory(facts: Facts) -> Inventory:
+    amd, visible = facts[Amd], visible_gpus(facts)
+    names = {card.address: card.name for card in seen_on_bus(facts, CARD_KIND)}
+    devices = [
+        Device(
+            gpu.id,
+            gpu.name or names.get(gpu.address) or gpu.gfx_target,
+            gpu.memory_bytes,
+            gpu.used_bytes,
+            None if gpu.memory_bytes is None or gpu.used_bytes is None else max(gpu.memory_bytes - gpu.used_bytes, 0),
+            [f"pid {pid}" for pid in gpu.pids],
+            gpu.gfx_target,
+            nvlinks=0,
+            number=number,
+        )
+        for number, gpu in enumerate(visible)
+    ]
+    total = len(amd.gpus) + amd.hidden
+    if len(visible) < len(accessible(amd)):
+        masks = [f"{name}={value}" for name, value in variables(facts).items() if name.endswith("_VISIBLE_DEVICES")]
+        cause, fix = (
+            f"{' with '.join(masks)} leaves {len(visible)} of {plural(total, 'GPU')}",
+            "widen or unset the mask",
+        )
+    elif len(visible) < total:
+        cause, fix = f"this job was given {len(visible)} of the machine's {total} GPUs", "request more GPUs"
+    else:
+        cause, fix = f"this machine has {plural(total, 'AMD GPU')}", "send the job to a machine with more GPUs"
+    return Inventory(devices, count_on_bus(facts, CARD_KIND), cause, fix)

@@ -1,0 +1,106 @@
+"""Reads AMD GPUs from the kernel's KFD topology."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from preflight import DeviceId, Facts, Host, probe, whole_number
+
+_TOPOLOGIES = ("/sys/class/kfd/kfd/topology/nodes", "/sys/devices/virtual/kfd/kfd/topology/nodes")
+
+
+@dataclass
+class AmdGpu:
+    """One GPU, or one partition of a GPU."""
+
+    KEY = "address"
+    VOLATILE = ("used_bytes", "pids")
+
+    index: int
+    address: str
+    uuid: str | None
+    name: str | None
+    gfx_target: str | None
+    memory_bytes: int | None
+    used_bytes: int | None
+    pids: list[int]
+    #: By block, such as umc.
+    uncorrectable: dict[str, int]
+    render_node_usable: bool
+    #: It has RAS counters, and none of them could be read.
+    ras_unreadable: bool = False
+
+    @property
+    def id(self) -> DeviceId:
+        return DeviceId(f"GPU {self.index}", self.address, self.uuid, self.index)
+
+    @property
+    def title(self) -> str:
+        return self.id.title
+
+
+@dataclass
+class Amd:
+    """The GPUs that KFD lists, and access to it."""
+
+    gpus: list[AmdGpu]
+    #: KFD nodes whose properties a device cgroup hides.
+    hidden: int = 0
+    driver_version: str | None = None
+    #: usable, denied or missing.
+    kfd: str = "missing"
+    kfd_group: int | None = None
+
+
+def gfx_name(version: int) -> str:
+    """Turns a version such as 90010 into gfx90a."""
+    return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+
+
+@probe("amd", Amd, light=True, absent=lambda amd: not amd.gpus and not amd.hidden)
+def read_amd(host: Host, facts: Facts) -> Amd:
+    """AMD GPUs, their memory and RAS errors, and access to /dev/kfd."""
+    topology = next(filter(host.exists, _TOPOLOGIES), None)
+    if topology is None:
+        return Amd([])
+    amd = Amd([], driver_version=host.read("/sys/module/amdgpu/version"))
+    if host.exists("/dev/kfd"):
+        amd.kfd, amd.kfd_group = (
+            "usable" if host.may_use("/dev/kfd") else "denied",
+            os.stat(host.path("/dev/kfd")).st_gid,
+        )
+    for node in sorted(filter(str.isdecimal, host.strict.entries(topology)), key=int):
+        fields = host.read_fields(f"{topology}/{node}/properties", None)
+        properties = {name: number for name, text in fields.items() if (number := whole_number(text)) is not None}
+        amd.hidden += not properties
+        if properties.get("simd_count"):
+            amd.gpus.append(_read_gpu(host, f"{topology}/{node}", properties, len(amd.gpus)))
+    return amd
+
+
+def _read_gpu(host: Host, node: str, properties: dict[str, int], index: int) -> AmdGpu:
+    location, minor = properties.get("location_id", 0), properties.get("drm_render_minor", 0)
+    address = f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 0x1F:02x}.{location & 7}"
+    # A partition of an MI300 takes the function number, and has no PCI device of its own.
+    folders = [f"/sys/class/drm/renderD{minor}/device", f"/sys/bus/pci/devices/{address[:-1]}0"]
+    card = next((folder for folder in folders if host.exists(f"{folder}/mem_info_vram_total")), folders[0])
+    bank = host.read_fields(f"{node}/mem_banks/0/properties", None).get("size_in_bytes", "")
+    counters = [name for name in host.entries(f"{card}/ras") if name.endswith("_err_count")]
+    errors = {
+        name.removesuffix("_err_count"): host.read_fields(f"{card}/ras/{name}").get("ue", "") for name in counters
+    }
+    gpu_id, processes = host.read(f"{node}/gpu_id"), "/sys/class/kfd/kfd/proc"
+    return AmdGpu(
+        index,
+        address,
+        f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else None,
+        host.read(f"{card}/product_name") or None,
+        gfx_name(properties["gfx_target_version"]) if properties.get("gfx_target_version") else None,
+        whole_number(bank) or host.read_int(f"{card}/mem_info_vram_total"),
+        host.read_int(f"{card}/mem_info_vram_used"),
+        [int(pid) for pid in host.entries(processes) if host.read_int(f"{processes}/{pid}/vram_{gpu_id}")],
+        {block: count for block, text in errors.items() if (count := whole_number(text) or 0) > 0},
+        host.may_use(f"/dev/dri/renderD{minor}"),
+        ras_unreadable=bool(errors) and not any(errors.values()),
+    )

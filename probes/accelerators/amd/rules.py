@@ -1,0 +1,124 @@
+"""The faults of AMD GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from preflight import Facts, Fault, NotVisible, Observation, Severity, Unknown, detects, plural
+
+from ...host.pci import on_bus
+from ...host.system import System, container
+from ...job.devices import job_platform
+from ...job.environment import variables
+from .inventory import CARD_KIND, accessible, apply_masks, compute_cards, is_counted, visible_gpus
+from .reader import Amd
+
+_PASS_IN = "start the container with --device /dev/kfd --device /dev/dri; in a pod, set a limit for amd.com/gpu"
+
+NOT_LOADED = Fault(
+    "amd.module-not-loaded",
+    "node",
+    "fail",
+    "An AMD accelerator is on the bus, but amdgpu has not taken it.",
+    "on the host: modprobe amdgpu, and read dmesg if that does not help",
+    errors=("ROCk module is NOT loaded",),
+    explains=("gpus", "driver", "module:amdgpu"),
+    action="fix-node",
+)
+UNLISTED = Fault(
+    "amd.gpu-unlisted",
+    "node",
+    "fail",
+    "amdgpu has taken an accelerator, but its compute driver KFD does not list it, and nothing hides it on purpose.",
+    "read dmesg for amdgpu and kfd lines; reload the driver, or power-cycle the node",
+    explains=("gpus",),
+    action="reboot",
+)
+NO_ACCESS = Fault(
+    "amd.no-access",
+    "job",
+    "warn",
+    "/dev/kfd or the GPUs' render nodes are missing here, or closed to this user. rocm-smi works without them.",
+    "join the group that owns them; in Docker, --group-add with its number",
+    errors=("Unable to open /dev/kfd read-write: Permission denied", "No HIP GPUs are available"),
+    explains=("gpus",),
+)
+MASK = Fault(
+    "amd.mask-invalid",
+    "job",
+    "warn",
+    "ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES is empty, or has an entry that names no GPU "
+    "and ends the list. HIP's indices count within what ROCR_VISIBLE_DEVICES leaves.",
+    "correct or unset the variable",
+    errors=("No HIP GPUs are available", "hipErrorNoDevice"),
+    explains=("gpus",),
+)
+RAS = Fault(
+    "amd.ras-errors",
+    "node",
+    "fail",
+    "The GPU has counted uncorrectable errors since the driver loaded.",
+    "drain the node and reset the GPU or reboot; replace it if they return",
+    touches=("gpus",),
+    action="reset-gpu",
+)
+
+
+@detects(NOT_LOADED, can_stop_job=is_counted)
+def check_module(facts: Facts) -> Iterator[Observation]:
+    facts[Amd]  # raises if the probe was left out, and with it the vendor
+    if unbound := [card.address for card in compute_cards(on_bus(facts, CARD_KIND)) if card.driver is None]:
+        summary = f"amdgpu has not taken {plural(len(unbound), 'AMD GPU')} on the PCI bus"
+        yield NOT_LOADED.seen(summary, ", ".join(unbound), out_of_reach=not is_counted(facts))
+
+
+@detects(RAS, can_stop_job=is_counted)
+def check_ras(facts: Facts) -> Iterator[Observation]:
+    gpus = facts[Amd].gpus
+    for gpu in gpus:
+        if gpu.uncorrectable:
+            counts = ", ".join(f"{count} in {block}" for block, count in gpu.uncorrectable.items())
+            hidden = not is_counted(facts) or gpu not in visible_gpus(facts)
+            yield RAS.seen(f"has had uncorrectable errors: {counts}").about(gpu.id, out_of_reach=hidden)
+    if unread := [gpu.id.label for gpu in gpus if gpu.ras_unreadable]:
+        # In a VM the host may keep the counters to itself.
+        error = NotVisible if facts[System].virtual_machine else Unknown
+        raise error(f"the RAS counters of {', '.join(unread)} cannot be read")
+
+
+@detects(NO_ACCESS, MASK)
+def check_access(facts: Facts) -> Iterator[Observation]:
+    amd = facts[Amd]
+    if not amd.gpus or not is_counted(facts):
+        return
+    if gpus := accessible(amd):
+        masked = apply_masks(gpus, variables(facts))
+        if masked.problem:
+            # With other requirements alone, this is a CPU job that hid the GPUs on purpose.
+            yield MASK.seen(masked.problem, severity="info" if facts.request.required and masked.is_empty else None)
+        return
+    severity: Severity | None = None if job_platform(facts) == "ROCm" else "info"  # any desktop with a Radeon has KFD
+    if amd.kfd == "denied":
+        fix = f"join group {amd.kfd_group}, which owns it; in Docker, --group-add {amd.kfd_group}"
+        yield NO_ACCESS.seen("this user may not open /dev/kfd", fix=fix, severity=severity)
+    else:
+        what = "/dev/kfd is missing" if amd.kfd == "missing" else "no GPU's node in /dev/dri can be opened"
+        yield NO_ACCESS.seen(what, fix=_PASS_IN if container(facts) else "", severity=severity)
+
+
+@detects(UNLISTED, can_stop_job=lambda facts: is_counted(facts) and not facts[Amd].gpus)
+def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
+    amd, request = facts[Amd], facts.request
+    driven = [card for card in compute_cards(on_bus(facts, CARD_KIND)) if card.driver == "amdgpu"]
+    if not driven:
+        return
+    if amd.hidden or (not amd.gpus and container(facts)):
+        if request.node and not amd.gpus:
+            raise Unknown("the health of the AMD GPUs: KFD shows none of them here")
+        return
+    listed = {gpu.address[:-1] for gpu in amd.gpus}  # partitions differ in the function
+    for card in driven:
+        if card.address[:-1] not in listed:
+            severity: Severity | None = "warn" if amd.gpus and request.required and not request.node else None
+            summary = f"the GPU at {card.address} is on the PCI bus, but KFD does not list it"
+            yield UNLISTED.seen(summary, device=card.id, severity=severity, out_of_reach=not is_counted(facts))

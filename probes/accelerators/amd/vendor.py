@@ -1,0 +1,94 @@
+"""AMD as the rest of preflight sees it, and its part of the fleet summary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from preflight import DeviceId, Facts, FleetSummary, Reading, Unknown, fleet_summary, version_numbers
+
+from ...common.devices import Device, Inventory
+from ...common.fleet import ERRORS_GAUGE, device_row, distinct
+from ...common.vendor import GPU, Build, Mismatch, Vendor, vendors
+from ...host.pci import ACCELERATOR_CLASS, DISPLAY_CLASS, Pci, kind_and_model, on_bus, seen_on_bus
+from ...job.environment import is_confined, variables
+from .inventory import CARD_KIND, amd_inventory, compute_cards, is_counted, visible_gpus
+from .reader import Amd
+
+_PCI_VENDOR = 0x1002
+
+
+class _AmdVendor(Vendor):
+    facts = Amd
+    seen_by = (Pci, Amd)
+    name = "AMD"
+    family = GPU
+    platform = "ROCm"
+    card_kind = CARD_KIND
+    variables = r"(HIP|ROCR|HSA)_\w+"
+    masks = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+    def pci_kind(self, vendor_id: int, class_code: int) -> str | None:
+        is_gpu = vendor_id == _PCI_VENDOR and class_code >> 16 in (DISPLAY_CLASS, ACCELERATOR_CLASS)
+        return CARD_KIND if is_gpu else None
+
+    def was_seen(self, facts: Facts) -> bool:
+        amd = facts.partial(Amd)
+        return bool(compute_cards(seen_on_bus(facts, CARD_KIND)) or (amd and (amd.gpus or amd.hidden)))
+
+    def is_for_compute(self, facts: Facts, job_platform: Callable[[Facts], str | None]) -> bool:
+        if not self.is_present(facts):
+            return False
+        return bool(compute_cards(on_bus(facts, CARD_KIND))) or job_platform(facts) == self.platform
+
+    def inventory(self, facts: Facts) -> Inventory:
+        return amd_inventory(facts)
+
+    def driver_version(self, facts: Facts) -> Reading:
+        amd = facts[Amd]
+        if amd.gpus and not amd.driver_version:
+            raise Unknown("amdgpu is the kernel's own, and has no version; require kernel instead")
+        return Reading(amd.driver_version, fix="upgrade amdgpu on the host")
+
+    def describe_driver(self, facts: Facts) -> str:
+        version = self.driver_version(facts).value
+        return f"amdgpu {version}" if version else ""
+
+    def identify(self, facts: Facts, name: str) -> DeviceId | None:
+        amd = facts.partial(Amd)
+        return next((gpu.id for gpu in amd.gpus if gpu.address == name), None) if amd else None
+
+    def job_can_see(self, facts: Facts, device: DeviceId) -> bool:
+        return is_counted(facts) and any(gpu.id == device for gpu in visible_gpus(facts))
+
+    def count_if_confined(self, facts: Facts) -> tuple[int, int]:
+        amd = facts.optional(Amd)
+        if not (amd and amd.gpus and is_confined(facts)):
+            return 0, 0
+        return len(amd.gpus), sum(card.driver == "amdgpu" for card in compute_cards(on_bus(facts, CARD_KIND)))
+
+    def mismatches(self, facts: Facts, build: Build, devices: list[Device]) -> Iterator[Mismatch]:
+        override = version_numbers(variables(facts).get("HSA_OVERRIDE_GFX_VERSION", ""))
+        forced = f"gfx{override[0]}{override[1]:x}{override[2]:x}" if len(override) == 3 else None
+        for name, target in dict.fromkeys((device.name, forced or device.architecture) for device in devices):
+            if build.architectures and target and target not in build.architectures:
+                summary = f"{build.title} has no code for {name} ({target})"
+                yield Mismatch("no-code", summary, f"it has {' '.join(build.architectures)}")
+
+
+AMD = _AmdVendor()
+
+
+@fleet_summary
+def summarize_amd(facts: Facts) -> FleetSummary | None:
+    amd = facts[Amd]
+    others = (vendor.card_kind for vendor in vendors(facts, GPU) if vendor.order < AMD.order)
+    if not amd.gpus or any(seen_on_bus(facts, kind) for kind in others):  # beside those, it is the display
+        return None
+    errors = [sum(gpu.uncorrectable.values()) for gpu in amd.gpus]
+    rows = [
+        device_row(gpu.id.label, gpu.name or gpu.gfx_target, gpu.address, gpu.memory_bytes, errors=count, UUID=gpu.uuid)
+        for gpu, count in zip(amd.gpus, errors)
+    ]
+    traits = {"driver": amd.driver_version, "device count": str(len(amd.gpus))}
+    kind, model = kind_and_model(facts, CARD_KIND, distinct(row["model"] for row in rows))
+    return FleetSummary(kind, model, traits, rows, {ERRORS_GAUGE: sum(errors)})

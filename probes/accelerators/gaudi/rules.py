@@ -1,0 +1,192 @@
+"""The `hpus` and `hpu.*` requirements, and Gaudi's faults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from preflight import (
+    COUNT,
+    FLAG,
+    SIZE,
+    VERSION,
+    Facts,
+    Fault,
+    Observation,
+    Reading,
+    Severity,
+    detects,
+    measure,
+    plural,
+    summary,
+    version_numbers,
+)
+
+from ...common.devices import describe_use, is_idle, overview
+from ...common.vendor import ACCELERATORS
+from ...host.modules import is_loaded
+from ...host.pci import host_cards, on_bus
+from ...host.system import container
+from ...job.interpreter import packages
+from .inventory import CARD_KIND, PASS_IN_FIX, apply_masks, as_device, gaudi_inventory, is_broken, visible_cards
+from .reader import Gaudi
+
+_HPUS = ("hpus",)
+
+NOT_LOADED = Fault(
+    "gaudi.module-not-loaded",
+    "node",
+    "fail",
+    "Gaudi cards are on the bus, but the habanalabs module is not loaded.",
+    "on the host: modprobe habanalabs; if it is not found, install habanalabs-dkms",
+    errors=("habanalabs driver is not loaded or no AIPs available",),
+    explains=(*_HPUS, "hpu.driver", "module:habanalabs"),
+    action="fix-node",
+)
+UNLISTED = Fault(
+    "gaudi.card-unlisted",
+    "node",
+    "fail",
+    "The driver is loaded, but has not brought up a card that is on the bus.",
+    "read dmesg for habanalabs lines; reload the driver, or power-cycle the node",
+    explains=_HPUS,
+    action="reboot",
+)
+BAD_STATUS = Fault(
+    "gaudi.device-status",
+    "node",
+    "fail",
+    "The driver has disabled a card, or says that it needs a reset. A card that is in reset only warns: that "
+    "passes, and follows every job.",
+    "drain the node, and reset the card (hl-smi -r -i ADDRESS) or reload the driver",
+    explains=_HPUS,
+    action="reset-gpu",
+)
+NO_ACCESS = Fault(
+    "gaudi.no-access",
+    "job",
+    "warn",
+    "The machine has working Gaudi cards, but their device nodes are missing here, or closed to this user.",
+    PASS_IN_FIX,
+    errors=("no AIPs available",),
+    explains=_HPUS,
+)
+MASK = Fault(
+    "gaudi.mask-invalid",
+    "job",
+    "warn",
+    "HABANA_VISIBLE_MODULES or HABANA_VISIBLE_DEVICES names a card that is not here. The first takes module ids, "
+    "which are stable; the second takes indices, which can change at a reboot.",
+    "correct or unset it; hl-smi -Q index,module_id -f csv shows both",
+    explains=_HPUS,
+)
+BUSY = Fault(
+    "gaudi.busy",
+    "job",
+    "warn",
+    "A Gaudi card serves one process at a time, and another holds this one.",
+    "stop the process that holds it (hl-smi as root on the host lists it), or give each job its own cards",
+    errors=("Device acquire failed",),
+    explains=(*_HPUS, "hpu.idle"),
+)
+PORT_DOWN = Fault(
+    "gaudi.port-down",
+    "node",
+    "warn",
+    "A port between two cards of this machine is down, which stalls HCCL. External ports without a cable are "
+    "not counted.",
+    "reload the driver; if the port stays down, have the board inspected",
+    action="reset-gpu",
+)
+RELEASE = Fault(
+    "gaudi.release-mismatch",
+    "job",
+    "warn",
+    "The job's Gaudi software and the host's driver come from different releases.",
+    "use the image of the driver's release, or upgrade the driver",
+)
+
+
+@measure("hpus", COUNT, baseline=True, groups=(ACCELERATORS,))
+def hpus(facts: Facts, _: str) -> Reading:
+    """Gaudi cards that this process could acquire."""
+    return gaudi_inventory(facts).usable()
+
+
+@measure("hpu.memory", SIZE, uses=_HPUS, baseline=True)
+def hpu_memory(facts: Facts, _: str) -> Reading:
+    """The memory of every visible Gaudi card."""
+    return gaudi_inventory(facts).each("hpus", "the memory", lambda device: device.memory_bytes, "use a newer Gaudi")
+
+
+@measure("hpu.idle", FLAG, uses=_HPUS)
+def hpu_idle(facts: Facts, _: str) -> Reading:
+    """No visible Gaudi card is in use."""
+    return gaudi_inventory(facts).idle("hpus", facts, BUSY.fix)
+
+
+@measure("hpu.driver", VERSION, baseline=True)
+def hpu_driver(facts: Facts, _: str) -> Reading:
+    """The version of the habanalabs driver."""
+    version = facts[Gaudi].driver_version
+    return gaudi_inventory(facts).each("hpus", "the version", lambda _: version, "upgrade habanalabs-dkms on the host")
+
+
+@detects(NOT_LOADED, UNLISTED, can_stop_job=lambda facts: not any(card.reachable for card in facts[Gaudi].cards))
+def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
+    cards, request = facts[Gaudi].cards, facts.request
+    bus = host_cards(on_bus(facts, CARD_KIND))
+    if bus and not cards and not any(card.driver for card in bus) and not is_loaded(facts, "habanalabs"):
+        yield NOT_LOADED.seen(f"habanalabs is not loaded, with {plural(len(bus), 'Gaudi card')} on the PCI bus")
+        return
+    known = {card.address for card in cards}
+    job_has_others = request.required and not request.node and any(card.reachable for card in cards)
+    for card in bus:
+        # Without sysfs, a container's hl-smi lists only the cards that it was given.
+        if card.address not in known and None not in known and not (card.driver and container(facts)):
+            summary = f"the Gaudi card at {card.address} is on the PCI bus, but the driver does not list it"
+            yield UNLISTED.seen(summary, device=card.id, severity="warn" if job_has_others else None)
+
+
+@detects(NO_ACCESS, MASK)
+def check_access(facts: Facts) -> Iterator[Observation]:
+    gaudi = facts[Gaudi]
+    if gaudi.cards and not any(card.reachable for card in gaudi.cards):
+        summary = f"none of the machine's {plural(len(gaudi.cards), 'Gaudi card')} can be opened here"
+        fix = "" if container(facts) else "check the permissions of /dev/accel/* or /dev/hl*"
+        severity: Severity | None = "info" if facts.request.required else None
+        yield NO_ACCESS.seen(summary, gaudi.tool_error or "", fix=fix, severity=severity)
+    elif problem := apply_masks(facts).problem:
+        yield MASK.seen(problem)
+
+
+@detects(BAD_STATUS, BUSY, PORT_DOWN)
+def check_cards(facts: Facts) -> Iterator[Observation]:
+    visible = visible_cards(facts)
+    for card in facts[Gaudi].cards:
+        hidden = card not in visible
+        if is_broken(card):
+            yield BAD_STATUS.seen(f"has the status {card.status}").about(card.id, out_of_reach=hidden)
+        elif (card.status or "operational").lower() != "operational":
+            summary = f"has the status {card.status}, which should pass shortly"
+            passing = BAD_STATUS.seen(summary, fix="wait, and try again", severity="warn", action="rerun")
+            yield passing.about(card.id, out_of_reach=True)
+        elif card.internal_ports_down:
+            ports = ", ".join(map(str, card.internal_ports_down))
+            yield PORT_DOWN.seen(f"has internal ports down: {ports}").about(card.id)
+        if not hidden and is_idle(device := as_device(card, facts), facts) is False:
+            severity: Severity | None = None if facts.requires("hpus") else "info"
+            yield BUSY.seen(f"is held by another process: {describe_use(device)}", severity=severity).about(card.id)
+
+
+@detects(RELEASE)
+def check_release(facts: Facts) -> Iterator[Observation]:
+    driver = facts[Gaudi].driver_version
+    software = driver and packages(facts).get("habana-torch-plugin")
+    if driver and software and version_numbers(driver)[:2] != version_numbers(software)[:2]:
+        yield RELEASE.seen(f"habana-torch-plugin is {software}, but the driver is {driver}")
+
+
+@summary("hpus", 20)
+def describe_hpus(facts: Facts) -> str:
+    found = gaudi_inventory(facts)
+    return overview(found.devices) or (f"none usable, {found.on_bus} on the PCI bus" if found.on_bus else "")

@@ -1,0 +1,87 @@
+"""Gaudi as the rest of preflight sees it, and its part of the fleet summary."""
+
+from __future__ import annotations
+
+import os
+
+from preflight import DeviceId, Facts, FleetSummary, Reading, fleet_summary, summary
+
+from ...common.devices import Inventory
+from ...common.fleet import HOTTEST_GAUGE, device_row, distinct, highest
+from ...common.vendor import Family, Vendor
+from ...exercises.compute_rules import compute_measure
+from ...host.pci import Pci, host_cards, kind_and_model, seen_on_bus
+from .inventory import CARD_KIND, gaudi_inventory, visible_cards
+from .reader import PCI_VENDOR, Gaudi
+
+HPU = Family(
+    "hpu", "hpu", "hccl", "hpus", single_process=True, job_file=os.path.join(os.path.dirname(__file__), "_job_hpu.py")
+)
+
+
+class _GaudiVendor(Vendor):
+    facts = Gaudi
+    seen_by = (Pci, Gaudi)
+    name = "Gaudi"
+    family = HPU
+    platform = "SynapseAI"
+    order = 60
+    card_kind = CARD_KIND
+    variables = r"(HABANA|PT_HPU)_\w+"
+    masks = ("HABANA_VISIBLE_MODULES",)
+    rdma_prefixes = ("hbl_",)
+
+    def pci_kind(self, vendor_id: int, class_code: int) -> str | None:
+        return CARD_KIND if vendor_id == PCI_VENDOR else None
+
+    def was_seen(self, facts: Facts) -> bool:
+        gaudi = facts.partial(Gaudi)
+        return bool((gaudi and gaudi.cards) or host_cards(seen_on_bus(facts, CARD_KIND)))
+
+    def inventory(self, facts: Facts) -> Inventory:
+        return gaudi_inventory(facts)
+
+    def driver_version(self, facts: Facts) -> Reading:
+        return Reading(facts[Gaudi].driver_version)
+
+    def describe_driver(self, facts: Facts) -> str:
+        version = facts[Gaudi].driver_version
+        return f"habanalabs {version}" if version else ""
+
+    def identify(self, facts: Facts, name: str) -> DeviceId | None:
+        gaudi = facts.partial(Gaudi)
+        cards = gaudi.cards if gaudi else []
+        return next(
+            (card.id for card in cards if name in (card.address, f"hl{card.index}", f"accel{card.index}")), None
+        )
+
+    def job_can_see(self, facts: Facts, device: DeviceId) -> bool:
+        return any(card.id == device for card in visible_cards(facts))
+
+
+GAUDI = _GaudiVendor()
+HPU_COMPUTE = compute_measure(HPU, "Every visible Gaudi card")
+
+
+@summary("driver", 31)
+def describe_driver(facts: Facts) -> str:
+    return GAUDI.describe_driver(facts)
+
+
+@fleet_summary
+def summarize_gaudi(facts: Facts) -> FleetSummary | None:
+    gaudi = facts[Gaudi]
+    if not (gaudi.cards or seen_on_bus(facts, CARD_KIND)):
+        return None
+    rows = [
+        device_row(
+            *(card.id.label, card.name, card.address, card.memory_bytes),
+            temperature=card.temperature_c and f"{card.temperature_c} °C",
+            status=card.status,
+        )
+        for card in gaudi.cards
+    ]
+    traits = {"driver": gaudi.driver_version, "device count": str(len(gaudi.cards))}
+    gauges = {HOTTEST_GAUGE: highest(card.temperature_c for card in gaudi.cards)}
+    kind, model = kind_and_model(facts, CARD_KIND, distinct(card.name for card in gaudi.cards))
+    return FleetSummary(kind, model, traits, rows, gauges)

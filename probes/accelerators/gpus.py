@@ -1,0 +1,149 @@
+"""The requirements and checks that apply to GPUs of any vendor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from preflight import (
+    COUNT,
+    FLAG,
+    SIZE,
+    TEXT,
+    VERSION,
+    Facts,
+    Fault,
+    Observation,
+    Reading,
+    detects,
+    measure,
+    plural,
+    summary,
+)
+
+from ..common.devices import USE_OTHER_GPUS, Device, describe_use, is_heavily_used, is_idle, overview
+from ..common.vendor import ACCELERATORS, GPU
+from ..job.devices import counted_vendor, gpu_inventory
+from ..job.environment import variables
+from ..job.launchers import local_ranks
+
+_GPUS = ("gpus",)
+
+BUSY = Fault(
+    "gpu.busy",
+    "job",
+    "warn",
+    "A GPU that the job will use is already in use, often by what an earlier job left behind. A container may see "
+    "the memory but not the process.",
+    "end the leftover processes (nvidia-smi on the host lists them), or choose another GPU",
+    errors=("CUDA out of memory", "HIP out of memory"),
+    explains=("gpu.idle", "gpu.memory.free"),
+)
+TOO_FEW_FOR_RANKS = Fault(
+    "gpu.fewer-than-ranks",
+    "job",
+    "warn",
+    "The launcher starts more ranks on this machine than this process sees GPUs. A program that picks its GPU by "
+    "local rank will fail; one that takes device 0 will not.",
+    "start fewer ranks; under Slurm, let each task see all the job's GPUs: --tres-bind=gres/gpu:none",
+    errors=("invalid device ordinal", "Duplicate GPU detected"),
+)
+NOT_SEEN = Fault(
+    "gpu.not-checked",
+    "node",
+    "warn",
+    "--node runs in a container or a job that was given only some of the GPUs, so the others were not checked.",
+    "run it on the host, or give its container every GPU",
+    action="fix-node",
+)
+
+
+@measure("gpus", COUNT, baseline=True, groups=(ACCELERATORS,))
+def gpus(facts: Facts, _: str) -> Reading:
+    """GPUs that this process could use, after masks."""
+    return gpu_inventory(facts).usable()
+
+
+@measure("gpu.memory", SIZE, uses=_GPUS, baseline=True)
+def gpu_memory(facts: Facts, _: str) -> Reading:
+    """The memory of every visible GPU."""
+    found = gpu_inventory(facts)
+    reading = found.each("gpus", "the memory", lambda device: device.memory_bytes, USE_OTHER_GPUS)
+    unified = any(device.unified_memory for device in found.devices)
+    return reading._replace(detail="{} (unified: the system's memory)") if unified else reading
+
+
+@measure("gpu.memory.free", SIZE, uses=_GPUS)
+def gpu_memory_free(facts: Facts, _: str) -> Reading:
+    """The free memory of every visible GPU."""
+    return gpu_inventory(facts).each("gpus", "the free memory", lambda device: device.free_bytes, USE_OTHER_GPUS)
+
+
+@measure("gpu.name", TEXT, uses=_GPUS)
+def gpu_name(facts: Facts, _: str) -> Reading:
+    """The name of every visible GPU; ~ matches part of it."""
+    return gpu_inventory(facts).each("gpus", "the name", lambda device: device.name, USE_OTHER_GPUS)
+
+
+@measure("gpu.idle", FLAG, uses=_GPUS)
+def gpu_idle(facts: Facts, _: str) -> Reading:
+    """No visible GPU has a compute process, or 5% of its memory in use."""
+    return gpu_inventory(facts).idle("gpus", facts, BUSY.fix)
+
+
+@measure("gpu.unthrottled", FLAG, uses=_GPUS)
+def gpu_unthrottled(facts: Facts, _: str) -> Reading:
+    """No visible GPU is slowed by heat or by the power brake."""
+
+    def free(device: Device) -> bool | None:
+        return None if device.throttled is None else not device.throttled
+
+    return gpu_inventory(facts).each("gpus", "the clock state", free, "have the cooling and the power supplies checked")
+
+
+@measure("driver", VERSION, baseline=True)
+def driver(facts: Facts, _: str) -> Reading:
+    """The version of the GPU driver, if it answers."""
+    return counted_vendor(facts, GPU).driver_version(facts)
+
+
+@detects(BUSY)
+def check_busy(facts: Facts) -> Iterator[Observation]:
+    for device in gpu_inventory(facts).devices:
+        if is_idle(device, facts) is False:
+            # Without a requirement, being busy is what GPUs are for.
+            wanted = any(name.startswith("gpu") or name == "torch.cuda" for name, _ in facts.request.required)
+            yield BUSY.seen(
+                f"{device.id.title} is busy: {describe_use(device)}",
+                *(device.holders or []),
+                device=device.id,
+                severity=None if is_heavily_used(device) and wanted else "info",
+            )
+
+
+@detects(TOO_FEW_FOR_RANKS)
+def check_ranks(facts: Facts) -> Iterator[Observation]:
+    ranks = local_ranks(variables(facts))
+    if ranks > 1 and 0 < (count := len(gpu_inventory(facts).devices)) < ranks:
+        yield TOO_FEW_FOR_RANKS.seen(f"this process sees {plural(count, 'GPU')}, but the machine runs {ranks} ranks")
+
+
+@detects(NOT_SEEN)
+def check_all_were_seen(facts: Facts) -> Iterator[Observation]:
+    if facts.request.node:
+        shown, total = counted_vendor(facts, GPU).count_if_confined(facts)
+        if 0 < shown < total:
+            yield NOT_SEEN.seen(f"{total - shown} of the {total} GPUs are hidden from here, and were not checked")
+
+
+@summary("gpus", 10)
+def describe_gpus(facts: Facts) -> str:
+    found = gpu_inventory(facts)
+    if found.on_bus is None:
+        return overview(found.devices) or "none usable, and the PCI bus was not read"
+    elsewhere = f"{found.on_bus} on the PCI bus" if found.on_bus > len(found.devices) else ""
+    return ", ".join(filter(None, [overview(found.devices) or ("none usable" if elsewhere else "none"), elsewhere]))
+
+
+@summary("driver", 30)
+def describe_driver(facts: Facts) -> str:
+    return counted_vendor(facts, GPU).describe_driver(facts)

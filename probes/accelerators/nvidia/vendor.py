@@ -1,0 +1,125 @@
+"""NVIDIA as the rest of preflight sees it, and its part of the fleet summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from preflight import DeviceId, Facts, FleetSummary, Reading, Unknown, fleet_summary
+
+from ...common.devices import Device, Inventory
+from ...common.fleet import ERRORS_GAUGE, HOTTEST_GAUGE, device_row, distinct, highest
+from ...common.vendor import GPU, Build, Mismatch, Vendor
+from ...host.pci import ACCELERATOR_CLASS, DISPLAY_CLASS, kind_and_model, on_bus, seen_on_bus
+from .builds import best_code, cuda_mismatches
+from .cuda import MASK, Cuda
+from .facts import Nvidia
+from .inventory import (
+    CARD_KIND,
+    SEEN_BY,
+    gpus_read_so_far,
+    identify_gpu,
+    in_reach,
+    may_hide_gpus,
+    no_driver,
+    nvidia_inventory,
+    nvidia_was_seen,
+    supported_cuda,
+)
+from .kernel import NvidiaKernel
+from .masks import accessible_gpus
+
+_PCI_VENDOR = 0x10DE
+_OTHER_BRIDGE_CLASS = 0x0680
+
+
+class _NvidiaVendor(Vendor):
+    facts = Nvidia
+    seen_by = SEEN_BY
+    name = "NVIDIA"
+    family = GPU
+    platform = "CUDA"
+    order = 10  # beside one of these, another vendor's GPU is usually the display
+    card_kind = CARD_KIND
+    # Images set NVIDIA_REQUIRE_* and NVIDIA_PRODUCT_* to long texts that steer nothing.
+    variables = r"(CUDA|CUDNN)_\w+|NVIDIA_(?!REQUIRE_|PRODUCT_)\w+"
+    masks = (MASK,)
+
+    def pci_kind(self, vendor_id: int, class_code: int) -> str | None:
+        if vendor_id != _PCI_VENDOR:
+            return None
+        if class_code >> 8 == _OTHER_BRIDGE_CLASS:
+            return "nvswitch"
+        return CARD_KIND if class_code >> 16 in (DISPLAY_CLASS, ACCELERATOR_CLASS) else None
+
+    def was_seen(self, facts: Facts) -> bool:
+        return nvidia_was_seen(facts)
+
+    def inventory(self, facts: Facts) -> Inventory:
+        return nvidia_inventory(facts)
+
+    def driver_version(self, facts: Facts) -> Reading:
+        version = facts[Nvidia].driver_version
+        if not version and facts[Cuda].devices and not (version := facts[NvidiaKernel].version):
+            raise Unknown("neither NVML nor /proc/driver/nvidia tells the driver's version")
+        return Reading(version, fix="upgrade the NVIDIA driver on the host") if version else no_driver(facts)
+
+    def describe_driver(self, facts: Facts) -> str:
+        if not (version := self.driver_version(facts).value):
+            return ""
+        newest = supported_cuda(facts)
+        return f"NVIDIA {version}" + (f", CUDA {newest}" if newest else "")
+
+    def identify(self, facts: Facts, name: str) -> DeviceId | None:
+        identities = (identify_gpu(facts, gpu) for gpu in gpus_read_so_far(facts))
+        return next((device for device in identities if device.address == name), None)
+
+    def job_can_see(self, facts: Facts, device: DeviceId) -> bool:
+        gpu = next(gpu for gpu in gpus_read_so_far(facts) if identify_gpu(facts, gpu) == device)
+        return in_reach(facts, gpu) and not gpu.withheld
+
+    def count_if_confined(self, facts: Facts) -> tuple[int, int]:
+        shown = len(accessible_gpus(facts.optional(Nvidia)))
+        if not (shown and may_hide_gpus(facts)):
+            return 0, 0
+        return shown, sum(card.driver == "nvidia" for card in on_bus(facts, CARD_KIND))
+
+    def mismatches(self, facts: Facts, build: Build, devices: list[Device]) -> Iterable[Mismatch]:
+        return cuda_mismatches(facts, build, devices)
+
+    def compiles_first(self, build: Build, device: Device) -> bool:
+        return build.platform == self.platform and best_code(build, device) == "ptx"
+
+    def special_build(self, facts: Facts, framework: str) -> str:
+        kernel = facts.partial(NvidiaKernel)
+        is_jetson = kernel and kernel.jetson
+        return f"install the {framework} that NVIDIA builds for this JetPack release" if is_jetson else ""
+
+
+NVIDIA = _NvidiaVendor()
+
+
+@fleet_summary
+def summarize_nvidia(facts: Facts) -> FleetSummary | None:
+    nvidia, kernel, gpus = facts.partial(Nvidia), facts.partial(NvidiaKernel), gpus_read_so_far(facts)
+    if not (gpus or seen_on_bus(facts, CARD_KIND)):
+        return None
+    widths, counts = [gpu.pcie_width for gpu in gpus if gpu.pcie_width], [gpu.ecc_uncorrected for gpu in gpus]
+    traits = {
+        "driver": (nvidia.driver_version if nvidia else None) or (kernel.version if kernel else None),
+        "VBIOS": distinct(gpu.vbios for gpu in gpus),
+        "device count": str(sum(not gpu.lost for gpu in gpus)),
+        "link width": f"x{min(widths)}" if widths else None,
+    }
+    rows = [
+        device_row(
+            *(gpu.label, "does not answer" if gpu.lost else gpu.name, gpu.address, gpu.memory_bytes),
+            temperature=gpu.temperature_c and f"{gpu.temperature_c} °C",
+            errors=gpu.ecc_uncorrected,
+            link=gpu.pcie_width and f"x{gpu.pcie_width}",
+            UUID=gpu.uuid,
+        )
+        for gpu in gpus
+    ]
+    errors = None if highest(counts) is None else sum(filter(None, counts))
+    gauges = {HOTTEST_GAUGE: highest(gpu.temperature_c for gpu in gpus), ERRORS_GAUGE: errors}
+    return FleetSummary(*kind_and_model(facts, CARD_KIND, distinct(gpu.name for gpu in gpus)), traits, rows, gauges)

@@ -1,0 +1,1 @@
+"""What the subjects share: the interface of an accelerator vendor, and helpers. Nothing here is a probe."""

@@ -1,0 +1,108 @@
+"""Describes accelerators in the same way for every vendor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from preflight import NUMBER, SIZE, DeviceId, Facts, Reading, Threshold, Unknown, Value, plural
+
+USE_OTHER_GPUS = "send the job to a machine with such GPUs"
+
+IDLE_PERCENT = Threshold("idle.max_percent", NUMBER, "5", "A device with less of its memory in use counts as idle.")
+
+
+class Device(NamedTuple):
+    """One accelerator. A field is None if the driver did not report it."""
+
+    id: DeviceId
+    name: str | None
+    memory_bytes: int | None
+    used_bytes: int | None = None
+    free_bytes: int | None = None
+    #: Its compute processes, in words.
+    holders: list[str] | None = None
+    #: A compute capability such as 9.0, or a gfx target.
+    architecture: str | None = None
+    unified_memory: bool = False
+    #: The job sees it, but could not open it.
+    closed: bool = False
+    throttled: bool | None = None
+    nvlinks: int | None = None
+    sibling_nvlinks: int = 0
+    exclusive: bool = False
+    #: The number that selects it in the job's process, such as its CUDA ordinal.
+    number: int | None = None
+
+    @property
+    def label(self) -> str:
+        return self.id.label
+
+
+class Inventory(NamedTuple):
+    """The visible devices, and the cause and the fix to show if they are too few."""
+
+    devices: list[Device]
+    #: How many cards are on the PCI bus. None if that was not read.
+    on_bus: int | None
+    cause: str
+    fix: str
+
+    def usable(self) -> Reading:
+        """Counts the devices that the job can open."""
+        usable = sum(not device.closed for device in self.devices)
+        bus = f" ({self.on_bus} on the PCI bus)" if (self.on_bus or 0) > usable else ""
+        return Reading(usable, "{} usable" + bus, self.cause, self.fix)
+
+    def each(self, counted_by: str, what: str, read: Callable[[Device], Value | None], fix: str = "") -> Reading:
+        """Reads one value from each device. With no device it is unmet, for the same cause as `counted_by`."""
+        if not self.devices:
+            return Reading(None, "no usable device", self.cause, self.fix, blame=(counted_by,))
+        values = {}
+        for device in self.devices:
+            if (value := read(device)) is None:
+                raise Unknown(f"the driver did not report {what} of {device.label}")
+            values[device.label] = value
+        return Reading(values, fix=fix)
+
+    def idle(self, counted_by: str, facts: Facts, fix: str) -> Reading:
+        reading = self.each(counted_by, "the use", lambda device: is_idle(device, facts), fix)
+        busy = [device.label for device in self.devices if not is_idle(device, facts)]
+        return reading._replace(detail=f"{', '.join(busy)} busy" if busy else "idle") if self.devices else reading
+
+
+def with_details(label: str, *details: str | None) -> str:
+    """Appends the details that are known, in brackets: pid 7 (python, alice)."""
+    known = ", ".join(filter(None, details))
+    return f"{label} ({known})" if known else label
+
+
+def is_idle(device: Device, facts: Facts) -> bool | None:
+    """Says whether it has no compute process and hardly any memory in use. None if that is not known."""
+    if device.holders:
+        return False
+    if device.unified_memory or device.used_bytes is None or not device.memory_bytes:
+        return True if device.unified_memory and device.holders is not None else None
+    return bool(device.used_bytes * 100 < device.memory_bytes * facts.threshold(IDLE_PERCENT))
+
+
+def is_heavily_used(device: Device) -> bool:
+    """Says whether more than a desktop's display is using it."""
+    return bool(device.holders) or (device.used_bytes or 0) * 5 > (device.memory_bytes or 0)
+
+
+def describe_use(device: Device) -> str:
+    memory = f"{SIZE.show(device.used_bytes)} of {SIZE.show(device.memory_bytes)}" if device.used_bytes else ""
+    processes = plural(len(device.holders), "compute process") if device.holders else ""
+    return ", ".join(filter(None, [memory and f"{memory} in use", processes]))
+
+
+def overview(devices: Sequence[Device]) -> str:
+    """Counts the devices by model: 8 x NVIDIA H100 (79.6 GiB)."""
+
+    def kind(device: Device) -> str:
+        memory = f"{'unified ' if device.unified_memory else ''}{SIZE.show(device.memory_bytes or 0)}"
+        return (device.name or "unnamed") + (f" ({memory})" if device.memory_bytes else "")
+
+    return ", ".join(f"{count} x {text}" for text, count in Counter(map(kind, devices)).items())

@@ -1,0 +1,146 @@
+"""The interface that each accelerator vendor offers. Code outside a vendor's folder knows it only through this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from preflight import DeviceId, Extension, Facts, Reading
+
+from .devices import Device, Inventory
+
+
+class Family(NamedTuple):
+    """A class of device that requirements count together and exercises drive alike, such as GPUs of any vendor."""
+
+    #: The first part of its requirement names, as in gpu.compute.
+    name: str
+    #: torch's device type, and its torch.distributed backend.
+    kind: str
+    backend: str
+    #: The requirement that counts these devices.
+    counted_by: str
+    #: Whether a device serves only one process at a time.
+    single_process: bool = False
+    #: A file that runs in the job's Python and teaches the exercises this device type; see exercises/_job_device.py.
+    job_file: str = ""
+
+
+GPU = Family("gpu", "cuda", "nccl", "gpus")
+
+#: The group of the requirements that count accelerators. A fault that `touches` it affects every family.
+ACCELERATORS = "accelerators"
+
+
+class Build(NamedTuple):
+    """How a framework that is installed in the job's Python was built."""
+
+    name: str
+    version: str
+    #: The GPU platform that it is built for, such as CUDA, and its version. Both are None in a build for the CPU.
+    platform: str | None = None
+    platform_version: str | None = None
+    #: Such as sm_90, compute_120 (PTX) or gfx942. Empty if its files do not say.
+    architectures: Sequence[str] = ()
+    #: Its own library that links to the platform's libraries, and the folder in which it may bundle those.
+    gpu_library: str | None = None
+    bundled_libraries: str | None = None
+    #: The exact versions that it requires of the platform's packages.
+    pins: Mapping[str, str] = {}
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+class Mismatch(NamedTuple):
+    """A way in which a framework's build does not suit the driver or a device."""
+
+    #: `older-minor` is only worth a note.
+    kind: Literal["old-driver", "no-code", "older-minor"]
+    summary: str
+    evidence: str = ""
+    fix: str = ""
+
+
+class Vendor(Extension, ABC):
+    """An accelerator vendor. Its folder offers one instance as a global. `facts` is what its driver reports."""
+
+    facts: type
+    #: The facts classes of all probes that can show one of its devices.
+    seen_by: tuple[type, ...]
+    name: str
+    family: Family
+    #: What a framework must be built for to use its devices, such as CUDA.
+    platform: str
+    #: Where several vendors of a family are present and the job's framework does not decide, the lowest wins.
+    order = 50
+    #: What `pci_kind` returns for its accelerators.
+    card_kind: str
+    #: A pattern for the environment variables to record in the report, and the variables that hide its devices.
+    variables: str
+    masks: tuple[str, ...]
+    #: The prefixes of RDMA devices that are its own, and that its own checks judge.
+    rdma_prefixes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def pci_kind(self, vendor_id: int, class_code: int) -> str | None:
+        """Returns the kind of a PCI function that is one of its accelerators or switches."""
+
+    @abstractmethod
+    def was_seen(self, facts: Facts) -> bool:
+        """Says whether any probe has seen one of its devices, working or not. It never raises."""
+
+    def is_present(self, facts: Facts) -> bool:
+        """Works like `was_seen`, but raises Unknown rather than say no when a probe that could have seen one failed."""
+        if self.was_seen(facts):
+            return True
+        facts.ensure_finished(*self.seen_by)
+        return False
+
+    def is_for_compute(self, facts: Facts, job_platform: Callable[[Facts], str | None]) -> bool:
+        """Says whether it has devices here that are meant for computing, and not only for a display."""
+        return self.is_present(facts)
+
+    @abstractmethod
+    def inventory(self, facts: Facts) -> Inventory:
+        """Returns the devices that the job can see or, under --node, all that answer."""
+
+    @abstractmethod
+    def driver_version(self, facts: Facts) -> Reading:
+        """Reads the version of its driver."""
+
+    @abstractmethod
+    def describe_driver(self, facts: Facts) -> str:
+        """Words its driver for the overview. Empty if none answers."""
+
+    @abstractmethod
+    def identify(self, facts: Facts, name: str) -> DeviceId | None:
+        """Finds its device that has this PCI address, or this name in the kernel log. It never raises."""
+
+    @abstractmethod
+    def job_can_see(self, facts: Facts, device: DeviceId) -> bool:
+        """Says whether the job would be given a device that `identify` found."""
+
+    def count_if_confined(self, facts: Facts) -> tuple[int, int]:
+        """Where devices may be hidden on purpose, as in a container, returns how many its driver shows and holds."""
+        return 0, 0
+
+    def mismatches(self, facts: Facts, build: Build, devices: list[Device]) -> Iterable[Mismatch]:
+        """Compares a framework that is built for its platform with the driver and with these devices."""
+        return ()
+
+    def compiles_first(self, build: Build, device: Device) -> bool:
+        """Says whether the driver must compile the framework's code for this device, which can take minutes."""
+        return False
+
+    def special_build(self, facts: Facts, framework: str) -> str:
+        """Returns how to install the framework, if this machine needs another build than the usual one."""
+        return ""
+
+
+def vendors(facts: Facts, family: Family | None = None) -> list[Vendor]:
+    """Returns all vendors, or those of one family, in their order."""
+    offered = (vendor for vendor in facts.extensions.of(Vendor) if family in (None, vendor.family))
+    return sorted(offered, key=lambda vendor: vendor.order)

@@ -1,0 +1,166 @@
+"""Runs in the job's interpreter, from Python 3.6 on. It imports torch once, then forks a process for each task.
+
+Requests and replies are lines of JSON. The first request brings the source of the tasks.
+"""
+
+import sys
+
+if sys.path and sys.path[0] == "":  # a file such as json.py in the working folder must not shadow an import
+    del sys.path[0]
+
+import json
+import os
+import re
+import select
+import signal
+import time
+from importlib import import_module
+from typing import Any, Dict, List
+
+MAX_LOG_BYTES = 2**20
+#: For all tasks of a request together, so that the reply fits what preflight keeps of our output.
+MAX_TOTAL_LOG_BYTES = 2**23
+GRACE_SECONDS = 2.0
+
+
+def describe(error: BaseException) -> str:
+    return " ".join("{}: {}".format(type(error).__name__, error).split())[:600]
+
+
+class Child:
+    """A process that runs one task. It sends its stages and its answer on one pipe, and its output on another."""
+
+    def __init__(self, functions: Dict[str, Any], task: Dict[str, Any], max_log_bytes: int) -> None:
+        self.max_log_bytes = max_log_bytes
+        (self.messages, messages), (self.log, log) = os.pipe(), os.pipe()
+        self.received = {self.messages: bytearray(), self.log: bytearray()}
+        self.open = [self.messages, self.log]
+        self.result: Dict[str, Any] = {}
+        self.started = time.monotonic()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                run_task(functions[task["name"]], task, messages, log)
+            finally:
+                os._exit(0)  # a library's threads or exit handlers may hang
+        os.close(messages)
+        os.close(log)
+
+    def read_pipes(self) -> None:
+        for pipe in select.select(self.open, [], [], 0)[0]:
+            chunk = os.read(pipe, 2**20)
+            self.received[pipe] += chunk
+            if not chunk:
+                self.open.remove(pipe)
+        del self.received[self.log][: -self.max_log_bytes]
+
+    def poll(self) -> None:
+        ended, status = os.waitpid(self.pid, os.WNOHANG)
+        self.read_pipes()
+        if ended:
+            self.pid = 0
+            self.result["code"] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            self.finish("died")
+        elif b'{"ending"' in self.received[self.messages] and self.received[self.messages].endswith(b"\n"):
+            self.finish("")
+
+    def finish(self, ending: str) -> None:
+        self.result.update(ending=ending, seconds=time.monotonic() - self.started)
+        for line in self.received[self.messages].decode().split("\n")[:-1]:
+            self.result.update(json.loads(line))
+
+    def end(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+        self.read_pipes()
+        self.result["log"] = self.received[self.log].decode(errors="replace")
+        for pipe in self.received:
+            os.close(pipe)
+        # A rank that is killed while it connects leaves these behind. Only what it made itself is removed.
+        for path in re.findall(r"bytes of shared memory in (/dev/shm/nccl-\w+)", self.result["log"]):
+            try:
+                os.unlink(path)
+            except OSError:
+                continue
+
+
+def run_task(function: Any, task: Dict[str, Any], messages: int, log: int) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(task["env"])
+    with os.fdopen(messages, "w", buffering=1) as pipe:
+
+        def begin(stage: str) -> None:
+            pipe.write(json.dumps({"stage": stage}) + "\n")
+
+        try:
+            answer = {"ending": "done", "value": function(begin, **task["arguments"])}
+        except BaseException as error:
+            answer = {"ending": "failed", "error": describe(error)}
+        pipe.write(json.dumps(answer) + "\n")
+        # A rank that left now could cut off a peer that is still reading.
+        while True:
+            signal.pause()
+
+
+def await_all(children: List[Child], seconds: float, together: bool) -> None:
+    """Waits for the children's results. With `together`, the others get only a short time once one has failed."""
+    until, overdue = time.monotonic() + seconds, "hung"
+    running = children
+    while running and time.monotonic() < until:
+        # Nothing is asked of us meanwhile, so a readable stdin has been closed.
+        if 0 in select.select([0] + [pipe for child in running for pipe in child.open], [], [], 0.02)[0]:
+            break
+        for child in running:
+            child.poll()
+            if together and child.result.get("ending", "done") != "done":
+                until, overdue = min(until, time.monotonic() + GRACE_SECONDS), "stopped"
+        running = [child for child in running if not child.result]
+    for child in running:
+        child.finish(overdue)
+
+
+def reap(children: List[Child], seconds: float) -> None:
+    """Waits until they have let go of their devices, but not for one that is stuck in a driver."""
+    until = time.monotonic() + seconds
+    for child in children:
+        while child.pid and not os.waitpid(child.pid, os.WNOHANG)[0] and time.monotonic() < until:
+            time.sleep(0.002)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the end of stdin follows, and there is cleaning up to do
+    functions: Dict[str, Any] = {"__name__": "preflight_tasks"}
+    try:
+        sources = json.loads(sys.stdin.readline())
+        import_module("torch")
+        for source in sources:
+            exec(source, functions)
+    except BaseException as error:
+        replies.write("\npreflight-says:" + json.dumps(describe(error)) + "\n")
+        return
+    replies.write('\npreflight-says:""\n')
+    lasting: List[Child] = []
+    for line in sys.stdin:
+        request = json.loads(line)
+        max_log_bytes = min(MAX_LOG_BYTES, MAX_TOTAL_LOG_BYTES // max(len(request["tasks"]), 1))
+        children = [Child(functions, task, max_log_bytes) for task in request["tasks"]]
+        await_all(children, request["seconds"], request["together"])
+        if request["lasting"]:
+            lasting += children
+        else:
+            for child in children:
+                child.end()
+            reap(children, GRACE_SECONDS)
+        replies.write("preflight-says:" + json.dumps([child.result for child in children]) + "\n")
+    for child in lasting:
+        child.end()
+    reap(lasting, GRACE_SECONDS)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)

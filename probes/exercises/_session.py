@@ -1,0 +1,117 @@
+"""Runs tasks on the job's torch, each with a time limit. _job_session.py is the other end."""
+
+from __future__ import annotations
+
+import json
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
+
+from preflight import Command, Completed, Facts, Host, PreflightError
+
+from ..common.vendor import vendors
+from ..job.interpreter import RESULT_MARKER, Interpreter
+from ..job.proofs import job_source, standalone_host
+from .targets import families
+
+_TASK_FILES = ("_job_device.py", "_job_compute.py", "_job_collective.py")
+#: Kept back from the deadline, so that the exercise can report what hung.
+_RESERVE_SECONDS = 1.0
+_CLEANUP_SECONDS = 0.2
+
+
+class TorchImportError(PreflightError):
+    """The job's torch cannot be imported."""
+
+
+class Task(NamedTuple):
+    """A call of a function in the task files, in a process of its own."""
+
+    name: str
+    arguments: Mapping[str, object]
+    env: Mapping[str, str] = {}
+
+
+class Result(NamedTuple):
+    """How a task ended."""
+
+    #: `stopped` is for a task that was ended because another of its group had failed.
+    ending: Literal["done", "failed", "died", "hung", "stopped"]
+    seconds: float
+    value: Any = None
+    stage: str = ""
+    error: str = ""
+    code: int = 0
+    log: str = ""
+
+    @property
+    def trouble(self) -> str:
+        """What went wrong, as a clause."""
+        during = f" during {self.stage}" if self.stage else ""
+        if self.ending == "failed":
+            return f"failed{during}: {self.error}"
+        if self.ending == "died":
+            process = Completed(self.code, "", self.log)
+            return f"{process.ending}{during}" + (f": {process.last_line}" if self.code != -9 and self.log else "")
+        return f"stalled{during}, and had not finished after {self.seconds:.0f} s"
+
+
+class TorchSession:
+    """A process of the job's Python that has imported torch, and runs tasks on request."""
+
+    def __init__(self, process: Command, deadline: float) -> None:
+        self._process, self._deadline = process, deadline
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - _RESERVE_SECONDS - time.monotonic(), 0)
+
+    def run(
+        self, tasks: Sequence[Task], seconds: float, *, together: bool = False, lasting: bool = False
+    ) -> list[Result]:
+        """Runs the tasks side by side, for at most `seconds`.
+
+        together: one that fails ends the others. lasting: their processes live as long as the session.
+        """
+        request = {"tasks": [task._asdict() for task in tasks], "together": together, "lasting": lasting}
+        return [Result(**result) for result in self.ask({**request, "seconds": min(seconds, self.seconds_left)})]
+
+    def ask(self, request: object) -> Any:
+        """Sends a request and returns the reply. Raises TorchImportError if the process ends first."""
+        output, marker = self._process.stdout, RESULT_MARKER.encode()
+
+        def has_reply() -> bool:
+            return output.endswith(b"\n") and marker in output
+
+        self._process.send(json.dumps(request).encode() + b"\n")
+        self._process.wait(until=has_reply)
+        if not has_reply():
+            raise TorchImportError(f"Python {self._process.result().failure}")
+        reply = output.partition(marker)[2].partition(b"\n")[0]
+        output.clear()
+        return json.loads(reply)
+
+
+@contextmanager
+def open_session(host: Host, facts: Facts) -> Iterator[TorchSession]:
+    """Starts the job's Python, and has it import torch and the tasks. Raises TorchImportError."""
+    standalone = standalone_host(host, facts)
+    if facts.request.node:
+        masks = {mask for vendor in vendors(facts) for mask in vendor.masks}
+        standalone = standalone.with_env({name: value for name, value in standalone.env.items() if name not in masks})
+    sources = [job_source(host, __file__, name) for name in _TASK_FILES]
+    sources += [host.local.read(family.job_file) or "" for family in families(facts.extensions) if family.job_file]
+    command = [str(facts[Interpreter].executable), "-c", job_source(host, __file__, "_job_session.py")]
+    with standalone.start(command) as process:
+        # Our whole group is killed as soon as we are gone, and the session must clean up first.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            session = TorchSession(process, facts.context.deadline)
+            if error := session.ask(sources):
+                raise TorchImportError(error)
+            yield session
+        finally:
+            process.close_input()
+            process.wait(_CLEANUP_SECONDS)

@@ -1,0 +1,67 @@
+"""The devices that an exercise would run on, and what keeps it from running."""
+
+from __future__ import annotations
+
+from preflight import NUMBER, DeviceId, Extensions, Facts, Reading, Threshold, Unknown
+
+from ..common.devices import Device, Inventory, describe_use, is_heavily_used, is_idle
+from ..common.vendor import GPU, Family, Vendor
+from ..job.devices import families_present, family_inventory
+from ..job.framework import build_if_probed, build_of
+from ..job.interpreter import Interpreter, not_installed
+from ..job.proofs import ensure_can_prove
+
+#: The framework that the exercises are written in.
+FRAMEWORK = "torch"
+
+HANG_SECONDS = Threshold("exercise.hang_seconds", NUMBER, "60", "An exercise that takes longer than this has hung.")
+
+
+CPU = Family("cpu", "cpu", "gloo", "cpus")
+_PROCESSOR = Inventory([Device(DeviceId("the CPU"), None, None)], 0, "", "")
+
+
+def families(extensions: Extensions) -> list[Family]:
+    """Returns every family that can be exercised: the vendors', and then the CPU."""
+    offered = sorted(extensions.of(Vendor), key=lambda vendor: vendor.order)
+    return [*dict.fromkeys(vendor.family for vendor in offered), CPU]
+
+
+def family_of_backend(facts: Facts, backend: str) -> Family:
+    return next(family for family in families(facts.extensions) if family.backend == backend)
+
+
+def targets_of(facts: Facts, family: Family) -> Inventory:
+    """Returns the devices that an exercise of this family would run on."""
+    return _PROCESSOR if family == CPU else family_inventory(facts, family)
+
+
+def deep_families(facts: Facts) -> list[Family]:
+    """Returns what --deep exercises. Even broken or hidden accelerators count: the CPU must not stand in for them."""
+    return families_present(facts) or ([CPU] if build_if_probed(facts, FRAMEWORK) else [])
+
+
+def unmet_precondition(facts: Facts, family: Family) -> Reading | None:
+    """Returns the reading of an exercise that is unmet before it runs, if it is. Raises Unknown if it cannot run."""
+    found = targets_of(facts, family)
+    if not found.devices:
+        return Reading(None, "no usable device", found.cause, found.fix, blame=(family.counted_by,))
+    if not build_of(facts, FRAMEWORK):
+        if facts.request.node:
+            raise Unknown("exercises need a torch; name a Python that has one with --python")
+        return not_installed(facts[Interpreter], "torch")._replace(detail="no torch to try it with")
+    ensure_can_prove(facts)
+    return None
+
+
+def why_skipped(device: Device, facts: Facts, family: Family) -> str:
+    """Says why a device must be left alone, if it must. We never take one from another job, or time a busy one."""
+    if is_idle(device, facts) is False and (family.single_process or is_heavily_used(device)):
+        return f"it is busy ({describe_use(device)})"
+    if device.closed:
+        return "its compute mode admits no further process"
+    if device.exclusive and facts.request.node:
+        return "it is in exclusive mode, where we could lock a starting job out"
+    if family == GPU and device.number is None:
+        return "CUDA does not offer it to this process as a whole GPU"
+    return ""

@@ -1,0 +1,1 @@
+"""The machine, without its accelerators and its network."""

@@ -1,0 +1,51 @@
+"""The processor."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from preflight import FLAG, Argument, Facts, Host, Reading, Unknown, measure, probe
+
+# Names that people use, and the kernel's for the same thing.
+_FLAG_ALIASES = {"sse3": "pni", "neon": "asimd"}
+
+
+@dataclass
+class Cpu:
+    """The processor, and how much of it this process may use."""
+
+    model: str | None
+    online: int
+    #: Those that this process's affinity allows, and the physical cores among them.
+    allowed: int
+    allowed_cores: int
+    flags: list[str]
+
+
+@probe("cpu", Cpu, light=True)
+def read_cpu(host: Host, facts: Facts) -> Cpu:
+    """Model, flags and affinity."""
+    fields = dict(re.findall(r"^(model name|flags|Features)\s*: *(.*)", host.read("/proc/cpuinfo", 8192) or "", re.M))
+    model, flags = fields.get("model name"), (fields.get("flags") or fields.get("Features") or "").split()
+    if not flags and facts.requires("cpu.flag"):
+        import cpuinfo  # over a second, so only where the kernel lists no flags
+
+        info = cpuinfo.get_cpu_info()
+        model, flags = model or info.get("brand_raw"), info.get("flags", [])
+    allowed = os.sched_getaffinity(0)
+    cores = {host.read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
+    return Cpu(model, os.cpu_count() or len(allowed), len(allowed), len(cores), sorted(flags))
+
+
+@measure("cpu.flag", FLAG, argument=Argument("NAME", str.lower))
+def cpu_flag(facts: Facts, name: str) -> Reading:
+    """A processor feature, as /proc/cpuinfo names it, such as avx2."""
+    flags = facts[Cpu].flags
+    if not flags:
+        raise Unknown("the processor's flags could not be read")
+    # Vendors write avx512vnni and sse4.2 where the kernel writes avx512_vnni and sse4_2.
+    present = re.sub("[_.-]", "", _FLAG_ALIASES.get(name, name)) in {flag.replace("_", "") for flag in flags}
+    fix = "use another machine type; in a VM, pass the host's CPU model through"
+    return Reading(present, "present" if present else "absent", f"the processor does not offer {name}", fix)

@@ -1,0 +1,208 @@
+"""The folders that a job writes to, and the paths that requirements name."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from preflight import (
+    COUNT,
+    FLAG,
+    SIZE,
+    Argument,
+    Facts,
+    Fault,
+    Host,
+    Observation,
+    Reading,
+    Threshold,
+    detects,
+    measure,
+    probe,
+)
+
+from ..common.on_request import look_up
+from ..common.threads import in_parallel
+
+_PATH = Argument("PATH")
+_USUAL_FOLDER_SECONDS = 2.0
+_NO_SPACE = ("No space left on device",)
+
+MIN_SPACE = Threshold("disk.min_free", SIZE, "1G", "Warn when a disk has less than this free, and under a tenth.")
+MIN_INODES = Threshold("disk.min_inodes", COUNT, "10000", "Warn when a disk has fewer free, and under a tenth.")
+
+FULL = Fault(
+    "disk.full",
+    "node",
+    "warn",
+    "The disk behind the working folder, the temporary folder or the home cache is nearly full.",
+    "free space, such as old images, caches and checkpoints, or enlarge the volume",
+    errors=_NO_SPACE,
+    action="fix-node",
+)
+NO_INODES = Fault(
+    "disk.inodes",
+    "node",
+    "warn",
+    "A disk has space but hardly any inodes, so no new file can be made. Old image layers are the usual cause.",
+    "remove many small files; docker system prune clears old layers",
+    errors=_NO_SPACE,
+    action="fix-node",
+)
+STUCK = Fault(
+    "disk.unresponsive",
+    "node",
+    "warn",
+    "The working folder, the temporary folder or the home cache did not answer. A network mount may have hung.",
+    "check the mount and its server",
+)
+
+
+@dataclass
+class PathInfo:
+    """A path, and the file system that it is on."""
+
+    VOLATILE = ("free_bytes", "free_inodes", "filesystem")
+
+    #: Why it cannot be reached, or nothing.
+    error: str = ""
+    filesystem: int = 0
+    size_bytes: int = 0
+    free_bytes: int = 0
+    inodes: int = 0
+    free_inodes: int = 0
+    read_only: bool = False
+    writable: bool = False
+    #: Only where `nonempty:` asked.
+    has_content: bool | None = None
+
+
+@dataclass
+class Disks:
+    """The folders that most jobs write to."""
+
+    #: None for a folder that did not answer.
+    usual: dict[str, PathInfo | None]
+
+
+@dataclass
+class Paths:
+    """The paths that requirements name."""
+
+    required: dict[str, PathInfo]
+
+
+def _read_path(path: str, list_it: bool = False) -> PathInfo:
+    path = os.path.expanduser(path)
+    try:
+        file, usage = os.stat(path), os.statvfs(path)
+        is_folder = stat.S_ISDIR(file.st_mode)
+        has_content = (any(os.scandir(path)) if is_folder else file.st_size > 0) if list_it else None
+    except OSError as error:
+        return PathInfo(str(error.strerror))
+    return PathInfo(
+        filesystem=file.st_dev,
+        size_bytes=usage.f_blocks * usage.f_frsize,
+        free_bytes=usage.f_bavail * usage.f_frsize,
+        inodes=usage.f_files,
+        free_inodes=usage.f_favail,
+        read_only=bool(usage.f_flag & os.ST_RDONLY),
+        writable=os.access(path, os.W_OK | (os.X_OK if is_folder else 0)),
+        has_content=has_content,
+    )
+
+
+@probe("disk", Disks, light=True)
+def read_disks(host: Host, facts: Facts) -> Disks:
+    """Space and inodes for the working folder, the temporary folder and the home cache."""
+    env = host.env
+    usual = [".", env.get("TMPDIR") or "/tmp", env.get("XDG_CACHE_HOME") or env.get("HOME"), env.get("VIRTUAL_ENV")]
+    folders = list(dict.fromkeys(filter(None, usual)))
+    # Nobody required these, so one that hangs is not worth the whole deadline.
+    answers = dict(in_parallel(_read_path, folders, timeout=_USUAL_FOLDER_SECONDS))
+    return Disks({folder: answers.get(folder) for folder in folders})
+
+
+@probe(
+    "disk.paths",
+    Paths,
+    light=True,
+    absent=lambda paths: not paths.required,
+    if_stuck="check the mount behind that path",
+)
+def read_paths(host: Host, facts: Facts) -> Iterator[Paths]:
+    """The paths that requirements name."""
+    paths = Paths({})
+    yield paths
+    names, listed = facts.arguments("disk", "writable", "nonempty"), facts.arguments("nonempty")
+    for path, info in in_parallel(lambda path: _read_path(path, path in listed), names):
+        paths.required[path] = info
+        yield paths
+
+
+def _path_info(facts: Facts, path: str) -> PathInfo:
+    """Returns what was read of a path. An answer counts even if another path hung the probe."""
+    paths = facts.partial(Paths)
+    return paths.required[path] if paths and path in paths.required else look_up(facts[Paths].required, path)
+
+
+def _unreachable(path: str, info: PathInfo) -> Reading:
+    return Reading(None, "nothing there", f"{path}: {info.error}", "create or mount it, and check its permissions")
+
+
+@measure("disk", SIZE, argument=_PATH)
+def disk(facts: Facts, path: str) -> Reading:
+    """Free space at a path."""
+    info = _path_info(facts, path)
+    if info.error:
+        return _unreachable(path, info)
+    if info.inodes and not info.free_inodes and not info.read_only:
+        return Reading(0, "no room for a new file", f"the disk behind {path} has no inodes left", NO_INODES.fix)
+    cause = f"the disk behind {path} has {SIZE.show(info.free_bytes)} free of {SIZE.show(info.size_bytes)}"
+    return Reading(info.free_bytes, "{} free", cause, FULL.fix)
+
+
+@measure("writable", FLAG, argument=_PATH)
+def writable(facts: Facts, path: str) -> Reading:
+    """A folder or file that this user may write to. Nothing is written."""
+    info = _path_info(facts, path)
+    if info.error:
+        return _unreachable(path, info)
+    if info.read_only:
+        return Reading(False, "read-only", f"{path} is mounted read-only", "mount it read-write")
+    if not info.writable:
+        return Reading(False, "not writable", f"this user may not write to {path}", "change its owner or its mode")
+    if info.inodes and not info.free_inodes:
+        return Reading(False, "full", f"the disk behind {path} has no inodes left", NO_INODES.fix)
+    if info.size_bytes and not info.free_bytes:
+        return Reading(False, "full", f"the disk behind {path} is full", FULL.fix)
+    return Reading(True, "writable")
+
+
+@measure("nonempty", FLAG, argument=_PATH)
+def nonempty(facts: Facts, path: str) -> Reading:
+    """A folder with something in it, or a file that is not empty."""
+    info = _path_info(facts, path)
+    if info.error:
+        return _unreachable(path, info)
+    full = look_up({} if info.has_content is None else {path: info.has_content}, path)
+    fix = "check the volume: Docker makes an empty folder when the source of a mount is missing"
+    return Reading(full, "not empty" if full else "empty", f"{path} is empty", fix)
+
+
+@detects(FULL, NO_INODES, STUCK)
+def check_disks(facts: Facts) -> Iterator[Observation]:
+    seen = set()
+    for folder, info in facts[Disks].usual.items():
+        name = "the working folder" if folder == "." else folder
+        if info is None:
+            yield STUCK.seen(f"{name} did not answer within {_USUAL_FOLDER_SECONDS:g} s", subject=folder)
+        elif not (info.error or info.read_only or info.filesystem in seen):
+            seen.add(info.filesystem)
+            if info.free_bytes < min(facts.threshold(MIN_SPACE), info.size_bytes / 10):
+                yield FULL.seen(f"the disk behind {name} has {SIZE.show(info.free_bytes)} free", subject=folder)
+            # btrfs reports 0 of 0, which passes here.
+            if info.free_inodes < min(facts.threshold(MIN_INODES), info.inodes / 10):
+                yield NO_INODES.seen(f"the disk behind {name} has {info.free_inodes} inodes free", subject=folder)

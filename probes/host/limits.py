@@ -1,0 +1,189 @@
+"""The limits that cgroups, CPU affinity and rlimits put on the job."""
+
+from __future__ import annotations
+
+import resource
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from preflight import (
+    COUNT,
+    NUMBER,
+    SIZE,
+    UNLIMITED,
+    Facts,
+    Fault,
+    Host,
+    Observation,
+    Reading,
+    Threshold,
+    Unknown,
+    detects,
+    measure,
+    probe,
+    summary,
+    whole_number,
+)
+
+from ._cgroup import Cgroup
+from .cpu import Cpu
+from .system import fix_for
+
+MIN_PIDS = Threshold("pids.min_free", COUNT, "2048", "Warn when fewer tasks than this may still start.")
+
+LOW_PIDS = Fault(
+    "limits.pids-low",
+    "job",
+    "warn",
+    "The cgroup allows few more processes and threads. Each data-loader worker starts thread pools as wide as the "
+    "machine, so Podman's default of 2048 is soon used up.",
+    "raise the pids limit, or cap the thread pools with OMP_NUM_THREADS",
+    errors=("pthread_create failed: Resource temporarily unavailable", "can't start new thread"),
+    explains=("pids",),
+)
+
+
+@dataclass
+class Limits:
+    """Memory and limits. A limit that is not set is UNLIMITED."""
+
+    VOLATILE = ("memory_available_bytes", "pids_free")
+
+    memory_total_bytes: int | None
+    memory_available_bytes: int | None
+    hugepages: int | None
+    cgroup_version: int | None
+    cgroup_memory_bytes: int
+    cgroup_cpu_limit: float
+    pids_limit: int
+    pids_free: int
+    memlock_bytes: int
+    nofile_limit: int
+    nofile_hard_limit: int
+    nproc_limit: int
+    stack_bytes: int
+
+
+@probe("limits", Limits, light=True)
+def read_limits(host: Host, facts: Facts) -> Limits:
+    """Memory, huge pages, rlimits, and cgroup v1 and v2 limits."""
+    meminfo = host.read_fields("/proc/meminfo")
+
+    def figure(name: str, unit: int) -> int | None:
+        number = whole_number(meminfo.get(name, "").removesuffix(" kB"))
+        return None if number is None or number < 0 else number * unit
+
+    cgroup = Cgroup(host.strict)  # a limit that cannot be read must not pass for no limit
+    return Limits(
+        figure("MemTotal", 1024),
+        figure("MemAvailable", 1024),
+        figure("HugePages_Total", 1),
+        cgroup.version,
+        cgroup.memory_bytes(),
+        cgroup.cpus(),
+        *cgroup.pids(),
+        resource.getrlimit(resource.RLIMIT_MEMLOCK)[0],
+        *resource.getrlimit(resource.RLIMIT_NOFILE),
+        resource.getrlimit(resource.RLIMIT_NPROC)[0],
+        resource.getrlimit(resource.RLIMIT_STACK)[0],
+    )
+
+
+def ulimit_fix(facts: Facts, name: str, unlimited: str) -> str:
+    """Words how to raise an rlimit, for whatever started this process."""
+    return fix_for(
+        facts,
+        docker=f"start the container with --ulimit {name}={unlimited}",
+        kubernetes=f"raise Limit{name.upper()} in the node's containerd or CRI-O unit",
+        host=f"raise {name} for what launches the job: Limit{name.upper()} in its systemd unit, or limits.conf",
+    )
+
+
+def _pids_fix(facts: Facts) -> str:
+    return fix_for(
+        facts,
+        docker="start the container with --pids-limit=-1",
+        kubernetes="raise the kubelet's podPidsLimit",
+        host="raise pids.max: TasksMax=infinity in the systemd unit or slice",
+    )
+
+
+@measure("cpus", NUMBER, baseline=True)
+def cpus(facts: Facts, _: str) -> Reading:
+    """CPUs that this process may use, after affinity and the cgroup's quota."""
+    cpu = facts[Cpu]
+    if facts.node:
+        return Reading(cpu.online, fix="bring offline CPUs back, or use a larger machine")
+    quota = facts[Limits].cgroup_cpu_limit
+    if quota != UNLIMITED and quota < cpu.allowed:
+        fix = fix_for(facts, docker="raise --cpus", kubernetes="raise limits.cpu", host="raise the cgroup's CPU quota")
+        return Reading(quota, f"{{}} of {cpu.online}", f"the cgroup's quota is {NUMBER.show(quota)} CPUs", fix)
+    if cpu.allowed < cpu.online:
+        fix = "ask for more: --cpus-per-task in Slurm, --cpuset-cpus in Docker, or a wider taskset"
+        return Reading(cpu.allowed, f"{{}} of {cpu.online}", "CPU affinity excludes the others", fix)
+    return Reading(cpu.allowed, cause="the machine has no more", fix="use a machine with more CPUs")
+
+
+@measure("memory", SIZE, baseline=True)
+def memory(facts: Facts, _: str) -> Reading:
+    """Memory that this process may use, after the cgroup's limit."""
+    limits = facts[Limits]
+    total, capped = limits.memory_total_bytes, limits.cgroup_memory_bytes
+    if total is None:
+        raise Unknown("/proc/meminfo cannot be read")
+    if capped == UNLIMITED or capped >= total or facts.node:
+        return Reading(total, cause="the machine has no more", fix="use a machine with more memory")
+    fix = fix_for(
+        facts, docker="raise --memory", kubernetes="raise limits.memory", host="raise --mem in Slurm, or MemoryMax"
+    )
+    return Reading(capped, f"{{}} of {SIZE.show(total)}", f"the cgroup's limit is {SIZE.show(capped)}", fix)
+
+
+@measure("pids", COUNT)
+def pids(facts: Facts, _: str) -> Reading:
+    """The cgroup's limit on processes and threads."""
+    limit = facts[Limits].pids_limit
+    return Reading(limit, cause=f"the cgroup allows {limit} processes and threads", fix=_pids_fix(facts))
+
+
+@measure("memlock", SIZE)
+def memlock(facts: Facts, _: str) -> Reading:
+    """The limit on locked memory (ulimit -l)."""
+    limit = facts[Limits].memlock_bytes
+    return Reading(limit, cause=f"ulimit -l is {SIZE.show(limit)}", fix=ulimit_fix(facts, "memlock", "-1"))
+
+
+@measure("nofile", COUNT)
+def nofile(facts: Facts, _: str) -> Reading:
+    """The limit on open files (ulimit -n)."""
+    soft, hard = facts[Limits].nofile_limit, facts[Limits].nofile_hard_limit
+    fix = ulimit_fix(facts, "nofile", "1048576")
+    if soft != hard:
+        fix = f"run ulimit -n {COUNT.show(hard)} first; for more than that, {fix}"
+    return Reading(soft, cause=f"ulimit -n is {soft}", fix=fix)
+
+
+@measure("hugepages", COUNT)
+def hugepages(facts: Facts, _: str) -> Reading:
+    """Reserved huge pages of the default size."""
+    if facts[Limits].memory_total_bytes is None:
+        raise Unknown("/proc/meminfo cannot be read")
+    pages = facts[Limits].hugepages or 0  # a kernel without huge pages has no such line
+    return Reading(pages, cause=f"vm.nr_hugepages is {pages}", fix="on the host: sysctl -w vm.nr_hugepages=N")
+
+
+@detects(LOW_PIDS)
+def check_pids(facts: Facts) -> Iterator[Observation]:
+    limits = facts[Limits]
+    if limits.pids_free != UNLIMITED and limits.pids_free < facts.threshold(MIN_PIDS):
+        summary = f"the cgroup allows {limits.pids_limit} processes and threads, and {limits.pids_free} are left"
+        yield LOW_PIDS.seen(summary, fix=_pids_fix(facts))
+
+
+@summary("limits", 40)
+def describe_limits(facts: Facts) -> str:
+    limits = facts[Limits]
+    return (
+        f"cpus {NUMBER.show(cpus.read(facts, '').value)}, memory {SIZE.show(memory.read(facts, '').value)}, "
+        f"pids {COUNT.show(limits.pids_limit)}, memlock {SIZE.show(limits.memlock_bytes)}"
+    )

@@ -1,0 +1,198 @@
+"""The PCI bus, and which of its devices are accelerators."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from preflight import COUNT, Argument, DeviceId, Facts, Host, Reading, measure, probe, summary
+
+from ..common.fleet import distinct
+from ..common.vendor import vendors
+
+#: Base classes, which are the top byte of a class code.
+DISPLAY_CLASS, ACCELERATOR_CLASS = 0x03, 0x12
+
+_DEVICES = "/sys/bus/pci/devices"
+_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+_LSPCI_SECONDS = 2.0
+
+# (vendor id, device ids, kind) for devices that no Vendor covers. These come before the vendors' rules.
+_KINDS_BY_ID: list[tuple[int, range | tuple[int, ...], str]] = [
+    (0x1D0F, (0x7064, 0x7164, 0x7264, 0x7364, 0x7564, 0x7565), "neuron"),
+    (0x1D0F, range(0xEFA0, 0xEFA5), "efa"),
+    (0x1AE0, (0x0056, 0x005E, 0x0062, 0x0063, 0x006E, 0x006F, 0x0075, 0x0076), "tpu"),
+    (0x8086, (*range(0x0BD4, 0x0BDC), 0x0B69, 0x0B6E, 0x56C0, 0x56C1, 0x56C2, 0xE20B, 0xE20C), "xpu"),
+    (0x1A03, (0x2000,), "bmc"),
+    (0x102B, range(0x0522, 0x0539), "bmc"),
+    (0x19E5, (0x1711,), "bmc"),
+    (0x1002, (0x515E,), "bmc"),
+    (0x1414, (0x008E, 0x008A), "wsl-gpu"),
+]
+_VIRTUAL_DISPLAY_VENDORS = (0x1013, 0x15AD, 0x1414, 0x1B36, 0x1AF4, 0x1234, 0x1D0F, 0x1AE0, 0x80EE)
+#: Accelerators that are listed but not checked, with their names.
+_UNPROBED = {"xpu": "Intel XPU", "tpu": "Google TPU", "neuron": "AWS Neuron", "accelerator": "PCI accelerator"}
+_PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
+
+
+@dataclass
+class PciDevice:
+    """One PCI function."""
+
+    KEY = "address"
+
+    address: str
+    vendor: int
+    device: int
+    class_code: int
+    kind: str
+    driver: str | None
+    name: str | None = None
+    #: The rest is read only for accelerators.
+    numa_node: int | None = None
+    iommu: str | None = None
+    bridges: list[str] = field(default_factory=list)
+    #: Those of its bridges that redirect peer traffic (ACS). Only root can read that.
+    redirecting_bridges: list[str] = field(default_factory=list)
+
+    @property
+    def passed_through(self) -> bool:
+        """Whether it is reserved for a virtual machine."""
+        return self.driver in _PASSTHROUGH_DRIVERS
+
+    @property
+    def id(self) -> DeviceId:
+        return DeviceId(self.address, self.address)
+
+
+@dataclass
+class Pci:
+    """The PCI bus. Some sandboxes show none."""
+
+    devices: list[PciDevice]
+
+
+def sysfs_address(bus_id: str) -> str | None:
+    """Rewrites a PCI address, such as 00000000:1A:00.0 or 0000:1a:00, as sysfs writes it: 0000:1a:00.0."""
+    match = re.fullmatch(r"([0-9a-f]{1,8}):([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?", bus_id.strip().lower())
+    return f"{int(match[1], 16):04x}:{match[2]}{match[3] or '.0'}" if match else None
+
+
+def _classify(facts: Facts, vendor_id: int, device_id: int, class_code: int) -> str:
+    for known_vendor, devices, kind in _KINDS_BY_ID:
+        if vendor_id == known_vendor and device_id in devices:
+            return kind
+    for vendor in facts.once(vendors):
+        if own_kind := vendor.pci_kind(vendor_id, class_code):
+            return own_kind
+    if class_code >> 16 == DISPLAY_CLASS:
+        return "virtual-display" if vendor_id in _VIRTUAL_DISPLAY_VENDORS else "display"
+    return "accelerator" if class_code >> 16 == ACCELERATOR_CLASS else "other"
+
+
+def _accelerator_kinds(facts: Facts) -> tuple[str, ...]:
+    return (*(vendor.card_kind for vendor in vendors(facts)), *_UNPROBED)
+
+
+@probe("pci", Pci, absent=lambda pci: not pci.devices)
+def read_pci(host: Host, facts: Facts) -> Pci:
+    """PCI devices from sysfs, with names from lspci where it is installed."""
+    pci = Pci([device for address in host.strict.entries(_DEVICES) if (device := _read_device(host, facts, address))])
+    if pci.devices and (lspci := host.which("lspci")):
+        command = [lspci, "-Dmm", "-A", "linux-sysfs", "-O", f"sysfs.path={host.path('/sys/bus/pci')}"]
+        listing = host.run(command, timeout=min(_LSPCI_SECONDS, (facts.context.deadline - time.monotonic()) / 2)).stdout
+        rows = re.findall(r'^(\S+) "[^"]*" "([^"]*)" "((?:[^"\\]|\\.)*)"', listing, re.MULTILINE)
+        names = {address: f"{vendor} {model}".strip() for address, vendor, model in rows}
+        for device in pci.devices:
+            device.name = names.get(device.address)
+    return pci
+
+
+def _read_device(host: Host, facts: Facts, address: str) -> PciDevice | None:
+    folder = f"{_DEVICES}/{address}"
+    vendor, model, class_code = (host.strict.read_int(f"{folder}/{name}", 16) for name in ("vendor", "device", "class"))
+    if vendor is None or model is None or class_code is None:
+        return None
+    kind = _classify(facts, vendor, model, class_code)
+    device = PciDevice(address, vendor, model, class_code, kind, host.strict.link_name(f"{folder}/driver"))
+    if kind in facts.once(_accelerator_kinds):
+        device.numa_node = host.read_int(f"{folder}/numa_node")
+        device.iommu = host.read(f"{folder}/iommu_group/type")
+        device.bridges = re.findall(f"/({_ADDRESS})(?=/)", os.path.realpath(host.path(folder)))
+        device.redirecting_bridges = [bridge for bridge in device.bridges if _redirects_peer_traffic(host, bridge)]
+    return device
+
+
+def _redirects_peer_traffic(host: Host, bridge: str) -> bool:
+    """Says whether ACS is on. Configuration space is slow, so only the capability list up to ACS (0x0d) is read."""
+    try:
+        with open(host.path(f"{_DEVICES}/{bridge}/config"), "rb", buffering=0) as config:
+            offset, visited = 0x100, set()
+            while offset >= 0x100 and offset not in visited:
+                visited.add(offset)
+                words = int.from_bytes(os.pread(config.fileno(), 8, offset), "little")
+                if words & 0xFFFF == 0x0D:
+                    return bool(words >> 48 & 0b1100)
+                offset = words >> 20 & 0xFFC
+    except OSError:
+        pass
+    return False
+
+
+def on_bus(facts: Facts, *kinds: str) -> list[PciDevice]:
+    """Returns the devices of these kinds, or all accelerators. Raises Unknown if the probe failed."""
+    facts.ensure_finished(Pci)
+    return seen_on_bus(facts, *kinds)
+
+
+def seen_on_bus(facts: Facts, *kinds: str) -> list[PciDevice]:
+    """Works like `on_bus`, but is empty if the probe failed. It can show that a card is there, never that none is."""
+    wanted = kinds or facts.once(_accelerator_kinds)
+    return [device for device in facts.once(_notable) if device.kind in wanted]
+
+
+def _notable(facts: Facts) -> list[PciDevice]:
+    pci = facts.partial(Pci)
+    return [device for device in pci.devices if device.kind != "other"] if pci else []
+
+
+def count_on_bus(facts: Facts, kind: str) -> int | None:
+    """Counts the devices of a kind. None if the bus was not read."""
+    return len(seen_on_bus(facts, kind)) if facts.partial(Pci) else None
+
+
+def host_cards(cards: list[PciDevice]) -> list[PciDevice]:
+    """Leaves out the cards that are reserved for virtual machines."""
+    return [card for card in cards if not card.passed_through]
+
+
+def kind_and_model(facts: Facts, card_kind: str, model: str | None) -> tuple[str, str]:
+    """Returns those two fields of a FleetSummary. PCI ids name the kind even when the driver is down."""
+    cards = seen_on_bus(facts, card_kind)
+    ids = distinct(f"{card.vendor:04x}:{card.device:04x}" for card in cards)
+    return ids or model or "", model or distinct(card.name for card in cards) or ids or ""
+
+
+def _pci_id(typed: str) -> str:
+    parts = [part.removeprefix("0x") for part in typed.lower().split(":")]
+    if len(parts) > 2 or not all(re.fullmatch("[0-9a-f]{4}", part) for part in parts):
+        raise ValueError("PCI ids have four hex digits, as in pci:10de or pci:10de:2330; lspci -nn shows them")
+    return ":".join(parts)
+
+
+@measure("pci", COUNT, argument=Argument("VENDOR[:DEVICE]", _pci_id), bare=True)
+def pci_count(facts: Facts, wanted: str) -> Reading:
+    """PCI functions with these ids; at least one, unless compared."""
+    devices = facts[Pci].devices
+    count = sum(f"{device.vendor:04x}:{device.device:04x}".startswith(wanted) for device in devices)
+    cause = f"the PCI bus has {count or 'no'} such device(s)" if devices else "this machine shows no PCI bus"
+    return Reading(count, cause=cause, fix="check the machine type, the passthrough settings and the card's seating")
+
+
+@summary("other", 25)
+def describe_other_accelerators(facts: Facts) -> str:
+    counts = Counter(device.kind for device in on_bus(facts, *_UNPROBED))
+    return ", ".join(f"{count} x {_UNPROBED[kind]} (listed, not checked)" for kind, count in counts.items())

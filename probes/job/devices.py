@@ -1,0 +1,65 @@
+"""Which accelerators the job would use. Where vendors share a family, the job's framework decides between them."""
+
+from __future__ import annotations
+
+from preflight import Facts
+
+from ..common.devices import Inventory
+from ..common.vendor import GPU, Family, Vendor, vendors
+from .framework import gpu_build
+from .interpreter import Interpreter
+
+
+def job_platform(facts: Facts) -> str | None:
+    """Returns the platform that the job's framework is built for, such as CUDA."""
+    python = facts.partial(Interpreter)
+    if python and python.startup_error:  # no job runs in it, so it decides nothing
+        return None
+    build = gpu_build(facts)
+    return build.platform if build else None
+
+
+def counted_vendor(facts: Facts, family: Family) -> Vendor:
+    """Returns the vendor whose devices count: that of the job's framework, else the first that is present."""
+    candidates = vendors(facts, family)
+    if len(candidates) == 1:
+        return candidates[0]
+    platform = None if facts.request.node else facts.once(job_platform)
+    if chosen := next((vendor for vendor in candidates if vendor.platform == platform), None):
+        return chosen
+    if any(vendor.was_seen(facts) for vendor in candidates):
+        return next(vendor for vendor in candidates if vendor.is_present(facts))
+    return candidates[0]
+
+
+def family_inventory(facts: Facts, family: Family) -> Inventory:
+    """Returns the job's devices of one family."""
+    return gpu_inventory(facts) if family == GPU else _inventory(facts, family)
+
+
+def gpu_inventory(facts: Facts) -> Inventory:
+    """Returns the job's GPUs."""
+    return facts.once(_gpu_inventory)
+
+
+def _gpu_inventory(facts: Facts) -> Inventory:
+    return _inventory(facts, GPU)
+
+
+def _inventory(facts: Facts, family: Family) -> Inventory:
+    chosen = counted_vendor(facts, family)
+    found = chosen.inventory(facts)
+    if found.devices or chosen.was_seen(facts):
+        return found
+    others = [vendor for vendor in vendors(facts, family) if vendor is not chosen]
+    other = next((vendor for vendor in others if vendor.was_seen(facts)), None)
+    if other and (build := gpu_build(facts)):
+        cause = f"the job's {build.name} is built for {chosen.name} GPUs, and this machine's are not {chosen.name}'s"
+        return found._replace(cause=cause, fix=f"install {build.name}'s {other.platform} build")
+    facts.ensure_finished(*(vendor.facts for vendor in others))
+    return found
+
+
+def families_present(facts: Facts) -> list[Family]:
+    """Returns the families of which the machine has compute devices, even broken or hidden ones."""
+    return list(dict.fromkeys(vendor.family for vendor in vendors(facts) if vendor.is_for_compute(facts, job_platform)))

@@ -1,0 +1,274 @@
+"""PyTorch: how it was built, read from its files, and whether that suits this machine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from preflight import (
+    FLAG,
+    VERSION,
+    Facts,
+    Fault,
+    Host,
+    Observation,
+    Reading,
+    Unknown,
+    detects,
+    measure,
+    probe,
+    summary,
+    version_numbers,
+)
+
+from ...common.devices import Device
+from ...common.vendor import GPU, Build
+from ..devices import counted_vendor, gpu_inventory
+from ..framework import Framework, LinkedLibrary
+from ..interpreter import Interpreter, metadata_folders, not_installed
+from ..libraries import Libraries, may_be_linked_in, nccl_version
+from ..proofs import SLOW_FIX, Attempt, Proofs, can_prove, proof_of, prove
+
+_ARCH = rb"(?:(?:sm|compute)_[0-9]{2,3}[af]?|gfx[0-9a-f]{3,4}(?::\w+[+-])*)"
+
+CPU_ONLY = Fault(
+    "torch.cpu-only",
+    "job",
+    "warn",
+    "The machine has GPUs, but the job's torch was built without CUDA or ROCm.",
+    "reinstall torch from the CUDA or ROCm index that pytorch.org names for this driver",
+    errors=("Torch not compiled with CUDA enabled",),
+    explains=("torch.cuda",),
+)
+DRIVER_TOO_OLD = Fault(
+    "torch.driver-too-old",
+    "job",
+    "warn",
+    "torch was built for a newer major version of CUDA than the driver supports. It only warns and falls back to "
+    "the CPU, so tests skip and CI stays green.",
+    "upgrade the driver, or install torch's build for the driver's CUDA",
+    errors=("The NVIDIA driver on your system is too old", "CUDA driver version is insufficient for CUDA runtime"),
+    explains=("torch.cuda",),
+)
+NO_KERNEL = Fault(
+    "torch.no-kernel",
+    "job",
+    "warn",
+    "torch holds no code for this GPU. torch.cuda.is_available() is true all the same, and the first kernel fails.",
+    "install a build of torch that lists this GPU's architecture",
+    errors=(
+        "no kernel image is available for execution on the device",
+        "cudaErrorNoKernelImageForDevice",
+        "is not compatible with the current PyTorch installation",
+        "HIP error: invalid device function",
+        "the provided PTX was compiled with an unsupported toolchain",
+    ),
+    explains=("torch.cuda",),
+)
+NEWER_MINOR = Fault(
+    "torch.cuda-minor-newer",
+    "job",
+    "info",
+    "torch's CUDA is a minor version ahead of the driver's. That works, except for PTX that is compiled at run time.",
+    "nothing, unless a job meets CUDA error 222; then upgrade the driver",
+)
+NUMPY_2 = Fault(
+    "python.numpy-too-new",
+    "job",
+    "warn",
+    "torch before 2.3 was built against NumPy 1. With NumPy 2 it imports with a warning, and fails at the first "
+    "conversion.",
+    "pip install 'numpy<2', or upgrade torch to 2.3 or later",
+    errors=("A module that was compiled using NumPy 1.x cannot be run in", "Numpy is not available"),
+)
+_FAULT_OF_MISMATCH = {"old-driver": DRIVER_TOO_OLD, "no-code": NO_KERNEL, "older-minor": NEWER_MINOR}
+
+
+@dataclass
+class Torch:
+    """What torch's files say of it. `version` is None where it is not installed."""
+
+    version: str | None
+    folder: str | None = None
+    cuda: str | None = None
+    hip: str | None = None
+    xpu: str | None = None
+    git_version: str | None = None
+    debug: bool = False
+    #: Such as sm_90, compute_120 (PTX) or gfx942. Empty where the files do not tell.
+    architectures: list[str] = field(default_factory=list)
+    #: The exact versions that it asks for of NVIDIA's packages.
+    pins: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class TorchNccl(Proofs):
+    """What torch itself says of the NCCL that is linked into it."""
+
+
+class _PyTorch(Framework):
+    facts = Torch
+    name = "torch"
+    variables = r"(PYTORCH|TORCH)_\w+"
+
+    def build(self, facts: Facts) -> Build | None:
+        torch = facts[Torch]
+        if not torch.version:
+            return None
+        return Build(
+            self.name,
+            torch.version,
+            platform="ROCm" if torch.hip else "CUDA" if torch.cuda else None,
+            platform_version=torch.hip or torch.cuda,
+            architectures=torch.architectures,
+            gpu_library=f"{torch.folder}/lib/libtorch_{'hip' if torch.hip else 'cuda'}.so",
+            bundled_libraries=f"{torch.folder}/lib" if torch.cuda else None,
+            pins=torch.pins,
+        )
+
+    def preloads(self, host: Host, facts: Facts, library: str) -> bool:
+        source = (host.read(f"{facts[Torch].folder}/__init__.py", 40000) or "").partition("def _load_global_deps")[2]
+        calls = re.findall(r"^\s+_preload_cuda_deps\((.*)\)", source.partition("except OSError")[0], re.MULTILINE)
+        return any('"' not in arguments or library.lower() in arguments.lower() for arguments in calls)
+
+    def linked_nccl(self, facts: Facts) -> LinkedLibrary:
+        proof = proof_of(facts, TorchNccl, "nccl")
+        if not proof.works:
+            return LinkedLibrary(None, proof.text)
+        return LinkedLibrary(nccl_version(int(proof.text)) if proof.text.isdecimal() else proof.text)
+
+
+TORCH = _PyTorch()
+
+
+def parse_version_file(text: str) -> dict[str, str]:
+    """Returns the strings that torch/version.py assigns."""
+    return dict(re.findall(r"""^(\w+)\s*(?::[^=\n]+)?=\s*['"]([^'"]+)['"]""", text, re.MULTILINE))
+
+
+@probe("torch", Torch, light=True, needs=(Interpreter,), absent=lambda torch: torch.version is None, job_only=True)
+def read_torch(host: Host, facts: Facts) -> Torch:
+    """torch's version, its CUDA or ROCm version and its architectures, without importing it."""
+    host, python = host.local, facts[Interpreter]
+    folders = [python.folders["torch"]] if "torch" in python.folders else [f"{at}/torch" for at in python.search_path]
+    folder = next((folder for folder in folders if host.exists(f"{folder}/version.py")), None)
+    if folder is None:
+        return Torch(None)
+    text = host.strict.read(f"{folder}/version.py") or ""
+    values = parse_version_file(text)
+    version = values.get("__version__") or python.packages.get("torch")
+    torch = Torch(version, folder, values.get("cuda"), values.get("hip"), values.get("xpu"), values.get("git_version"))
+    torch.debug = bool(re.search(r"^debug\b.*= True", text, re.MULTILINE))
+    if torch.cuda or torch.hip:
+        torch.architectures = _architectures(host, folder)
+        for info in metadata_folders(host, python, "torch")[:1]:
+            pins = re.findall(
+                r"^Requires-Dist: (nvidia-[\w-]+) ?\(?==([\w.]+)", host.read(f"{info}/METADATA") or "", re.M
+            )
+            torch.pins = dict(pins)
+    return torch
+
+
+def _architectures(host: Host, folder: str) -> list[str]:
+    """Reads the GPU architectures that torch is built for."""
+    header = host.read(f"{folder}/include/ATen/cuda/CUDAConfig.h") or ""
+    flags = " ".join(re.findall(r"code=\[?([\w,]+)", header))
+    found = re.findall(r"(?:sm|compute)_\w+", flags) or _compiled_in(f"{folder}/lib/libtorch_python.so")
+    # Last, the targets of the bundled rocBLAS, which wheels build alongside torch's own.
+    found = found or re.findall(r"gfx[0-9a-f]{3,4}", " ".join(host.entries(f"{folder}/lib/rocblas/library")))
+    return list(dict.fromkeys(name.partition(":")[0] for name in found))
+
+
+def _compiled_in(library: str) -> list[str]:
+    """Finds in a library the string that torch.cuda.get_arch_list() splits."""
+    if not os.path.isfile(library):
+        return []
+    pattern, lists, tail = re.compile(rb"\0(%s(?:[ ;]%s)*)\0" % (_ARCH, _ARCH)), [b""], b""
+    with open(library, "rb") as file:
+        while chunk := file.read(2**20):
+            text, tail = tail + chunk, chunk[-1024:]
+            if b"\0gfx" in text or b"\0sm_" in text:
+                lists += pattern.findall(text)
+    return max(lists, key=len).decode().replace(";", " ").split()
+
+
+def _must_ask_for_nccl(facts: Facts) -> bool:
+    if not facts.requires("nccl"):
+        return False
+    return may_be_linked_in(facts[Libraries].by_name["NCCL"], TORCH.build(facts)) and can_prove(facts)
+
+
+@probe(
+    "nccl.torch", TorchNccl, needs=(Interpreter, Libraries), slow=_must_ask_for_nccl, job_only=True, if_stuck=SLOW_FIX
+)
+def read_torch_nccl(host: Host, facts: Facts) -> Iterator[TorchNccl]:
+    """Asks the job's torch for the NCCL that is linked into it."""
+    return prove(host, facts, TorchNccl({}), {"nccl": Attempt("torch_nccl", hide_gpus=True)})
+
+
+@measure("torch", VERSION, job_only=True, baseline=True)
+def torch(facts: Facts, _: str) -> Reading:
+    """The version of the job's torch."""
+    version, python = facts[Torch].version, facts[Interpreter]
+    return (
+        Reading(version, fix=f"install a matching torch for {python.executable}")
+        if version
+        else not_installed(python, "torch")
+    )
+
+
+@measure("torch.cuda", FLAG, uses=("gpus",), job_only=True, baseline=True)
+def torch_cuda(facts: Facts, _: str) -> Reading:
+    """The job's torch can run on every visible GPU."""
+    build = TORCH.build(facts)
+    if not build:
+        return not_installed(facts[Interpreter], "torch")
+    if not build.platform:
+        return Reading(False, f"{build.title} for the CPU", "this torch is built without CUDA", CPU_ONLY.fix)
+    found, detail = gpu_inventory(facts), f"{build.title} for {build.platform} {build.platform_version}"
+    if not found.devices or any(device.closed for device in found.devices):
+        return Reading(False, f"{detail}, but no usable GPU", found.cause, found.fix, blame=("gpus",))
+    if problem := next((seen for seen in _problems(facts, build, found.devices) if seen.severity != "info"), None):
+        return Reading(False, detail, problem.summary, problem.fix)
+    if not build.architectures or not all(device.architecture for device in found.devices):
+        raise Unknown("the files do not tell which GPUs this torch is built for; gpu.compute would try it")
+    return Reading(True, detail)
+
+
+@detects(CPU_ONLY, DRIVER_TOO_OLD, NO_KERNEL, NEWER_MINOR)
+def check_build(facts: Facts) -> Iterator[Observation]:
+    build = TORCH.build(facts)
+    if build and not facts[Torch].xpu and (devices := gpu_inventory(facts).devices):
+        yield from _problems(facts, build, devices)
+
+
+def _problems(facts: Facts, build: Build, devices: list[Device]) -> Iterator[Observation]:
+    """Yields each way in which the build does not suit these GPUs or their driver."""
+    vendor = counted_vendor(facts, GPU)
+    special_fix = vendor.special_build(facts, build.name)
+    if not build.platform:
+        yield CPU_ONLY.seen(f"{build.title} is built without {vendor.platform}", fix=special_fix)
+    elif build.platform != vendor.platform:
+        summary = f"{build.title} is built for {build.platform}, and has no code for {vendor.name} GPUs"
+        yield NO_KERNEL.seen(summary, fix=special_fix or f"install torch's {vendor.platform} build")
+    else:
+        for mismatch in vendor.mismatches(facts, build, devices):
+            fault = _FAULT_OF_MISMATCH[mismatch.kind]
+            fix = mismatch.fix if fault is NEWER_MINOR else special_fix or mismatch.fix
+            yield fault.seen(mismatch.summary, mismatch.evidence, fix=fix)
+
+
+@detects(NUMPY_2)
+def check_numpy(facts: Facts) -> Iterator[Observation]:
+    torch, numpy = facts[Torch].version, facts[Interpreter].packages.get("numpy", "")
+    if torch and version_numbers(torch) < (2, 3) and version_numbers(numpy) >= (2,):
+        yield NUMPY_2.seen(f"torch {torch} cannot use NumPy {numpy}")
+
+
+@summary("python", 51)
+def describe_torch(facts: Facts) -> str:
+    found = facts[Torch]
+    build = f"CUDA {found.cuda}" if found.cuda else f"ROCm {found.hip}" if found.hip else "XPU" if found.xpu else "CPU"
+    return f"torch {found.version} ({build})" if found.version else ""

@@ -1,0 +1,101 @@
+"""What torchrun, mpirun or srun tells a process about the others that it started."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+# Rank, size and local size. Launchers nest, as in `srun torchrun`, so the innermost comes first.
+_TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_HYDRA = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
+_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "")
+_KUBEFLOW = ("PET_NODE_RANK", "PET_NNODES", "")
+_LOCAL_SIZES = (_TORCHRUN[2], _OPEN_MPI[2], _HYDRA[2])
+_DEFAULT_PORT = 29500
+
+
+class Launch(NamedTuple):
+    """This process's place among those that a launcher started, and where they meet."""
+
+    node: int
+    #: What to call each participant until it says its own name.
+    names: list[str]
+    #: Empty where the launcher does not tell it.
+    address: str
+    port: int
+    #: Whether torchrun already serves a store there.
+    hosted: bool
+
+
+def first_number(env: Mapping[str, str], *names: str) -> int | None:
+    """Returns the value of the first of these variables that holds a whole number."""
+    return next((int(env[name]) for name in names if re.fullmatch("[0-9]{1,9}", env.get(name, ""))), None)
+
+
+def spans_nodes(env: Mapping[str, str]) -> bool:
+    """Says whether a launcher runs this job on several machines."""
+    world = first_number(env, "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+    local = first_number(env, *_LOCAL_SIZES)
+    if world and local:
+        return world > local
+    return (first_number(env, "SLURM_STEP_NUM_NODES", "SLURM_NNODES") or 1) > 1
+
+
+def local_ranks(env: Mapping[str, str]) -> int:
+    """Returns how many ranks a launcher runs on this machine, at least."""
+    rank = first_number(env, "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID") or 0
+    return max(first_number(env, *_LOCAL_SIZES) or 0, rank + 1)
+
+
+def in_slurm_job(env: Mapping[str, str]) -> bool:
+    """Says whether this is part of a Slurm job. A prolog or epilog has the job's id too, but is not confined."""
+    return "SLURM_JOB_ID" in env and "SLURM_SCRIPT_CONTEXT" not in env
+
+
+def _variables(env: Mapping[str, str]) -> tuple[str, ...] | None:
+    """Returns the names of the innermost launcher's variables."""
+    if "TORCHELASTIC_RUN_ID" in env:
+        return _TORCHRUN
+    # srun sets PMI_RANK as well, but only Hydra counts the local ranks.
+    order = (_OPEN_MPI, *([_HYDRA] if _HYDRA[2] in env else []), _SRUN, _KUBEFLOW, _TORCHRUN)
+    return next(
+        (
+            names
+            for names in order
+            if first_number(env, names[0]) is not None and (first_number(env, names[1]) or 0) > 1
+        ),
+        None,
+    )
+
+
+def launch(env: Mapping[str, str]) -> Launch | None:
+    """Reads the launcher's variables. Returns None for a process that has no peers."""
+    names = _variables(env)
+    node, size, local_size = (first_number(env, name) or 0 for name in names or ("",) * 3)
+    if not (size > 1 and node < size):
+        return None
+    hosts = expand_hosts(env.get("SLURM_STEP_NODELIST", "")) if names == _SRUN else []
+    # Steps that share a node must not share a port. This range lies below the ephemeral one.
+    step = (first_number(env, "SLURM_JOB_ID") or 0) * 16 + (first_number(env, "SLURM_STEP_ID") or 0)
+    return Launch(
+        node,
+        [f"node {at} ({hosts[at]})" if len(hosts) == size else f"node {at}" for at in range(size)],
+        env.get("MASTER_ADDR") or ("127.0.0.1" if local_size == size or len(hosts) == 1 else hosts[0] if hosts else ""),
+        first_number(env, "MASTER_PORT") or (20000 + step % 9000 if hosts else _DEFAULT_PORT),
+        env.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
+    )
+
+
+def expand_hosts(hostlist: str) -> list[str]:
+    """Expands a Slurm host list: gpu[01-03,7],login is gpu01, gpu02, gpu03, gpu7 and login."""
+    hosts = []
+    for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
+        if not (match := re.fullmatch(r"(.*?)\[([0-9,-]+)\](.*)", entry)) or re.search("[0-9]{7}", match[2]):
+            hosts.append(entry)
+            continue
+        for first, last in re.findall(r"([0-9]+)(?:-([0-9]+))?", match[2]):
+            for index in range(int(first), int(last or first) + 1):
+                hosts += expand_hosts(f"{match[1]}{index:0{len(first)}}{match[3]}")
+    return hosts

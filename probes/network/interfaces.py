@@ -1,0 +1,111 @@
+"""The interfaces that NCCL and Gloo are told to use, and the address that Gloo falls back on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from preflight import Facts, Fault, Host, Observation, detects, probe
+
+from ..common.threads import in_parallel
+from ..job.launchers import spans_nodes
+from .nccl import read_settings, selected_by
+
+_LOOKUP_SECONDS = 3.0
+
+NCCL_INTERFACE = Fault(
+    "nccl.no-interface",
+    "job",
+    "warn",
+    "NCCL_SOCKET_IFNAME matches no interface that is up and has an address. Its entries are prefixes; a leading ^ "
+    "excludes, and a leading = asks for exact names.",
+    "correct or unset NCCL_SOCKET_IFNAME, in the environment, ~/.nccl.conf or /etc/nccl.conf",
+    errors=("Bootstrap : no socket interface found", "ncclInternalError: Internal check failed"),
+    explains=("allreduce:nccl",),
+)
+GLOO_INTERFACE = Fault(
+    "gloo.no-interface",
+    "job",
+    "warn",
+    "GLOO_SOCKET_IFNAME names an interface that is not up with an address. Gloo takes exact names, not prefixes.",
+    "correct or unset GLOO_SOCKET_IFNAME",
+    errors=("Unable to find address for",),
+    explains=("allreduce:gloo",),
+)
+GLOO_HOSTNAME = Fault(
+    "gloo.hostname",
+    "job",
+    "warn",
+    "The job spans machines, and this one's hostname resolves to loopback or to nothing. Gloo then gives its "
+    "peers an address that they cannot reach.",
+    "set GLOO_SOCKET_IFNAME on every machine, or give the hostname its real address in /etc/hosts",
+    errors=("Unable to resolve hostname to a (local) address", "Gloo connectFullMesh failed"),
+    explains=("allreduce:gloo",),
+)
+
+
+@dataclass
+class Network:
+    """The interface settings, and what they are checked against. Each part is read only if a job would use it."""
+
+    nccl_interfaces: str | None
+    gloo_interfaces: str | None
+    #: Those that are up and have an address.
+    interfaces: list[str] | None
+    #: What the hostname resolves to, for a job that spans machines.
+    hostname_addresses: list[str] | None
+
+
+@probe(
+    "network",
+    Network,
+    light=True,
+    absent=lambda network: network.interfaces is None and network.hostname_addresses is None,
+)
+def read_network(host: Host, facts: Facts) -> Network:
+    """The interfaces that NCCL and Gloo are told to use, and the hostname's address."""
+    network = Network(read_settings(host).get("NCCL_SOCKET_IFNAME"), host.env.get("GLOO_SOCKET_IFNAME"), None, None)
+    if network.nccl_interfaces or network.gloo_interfaces:
+        network.interfaces = _usable_interfaces()
+    if spans_nodes(host.env) and not network.gloo_interfaces:
+        answers = dict(in_parallel(_resolve_hostname, [None], timeout=_LOOKUP_SECONDS))
+        network.hostname_addresses = answers.get(None, [])
+    return network
+
+
+def _usable_interfaces() -> list[str]:
+    """Returns the interfaces that are up and have an address."""
+    import socket
+
+    import psutil
+
+    states = psutil.net_if_stats()
+    return sorted(
+        name
+        for name, addresses in psutil.net_if_addrs().items()
+        if (name not in states or states[name].isup)
+        and any(address.family in (socket.AF_INET, socket.AF_INET6) for address in addresses)
+    )
+
+
+def _resolve_hostname(_: None) -> list[str]:
+    import socket
+
+    try:
+        return sorted({str(answer[4][0]) for answer in socket.getaddrinfo(socket.gethostname(), None)})
+    except (OSError, UnicodeError):
+        return []
+
+
+@detects(NCCL_INTERFACE, GLOO_INTERFACE, GLOO_HOSTNAME)
+def check_network(facts: Facts) -> Iterator[Observation]:
+    network = facts[Network]
+    usable, addresses = network.interfaces or [], network.hostname_addresses
+    here = f"the usable interfaces are {', '.join(usable) or 'none'}"
+    if network.nccl_interfaces and not selected_by(network.nccl_interfaces, usable):
+        yield NCCL_INTERFACE.seen(f"NCCL_SOCKET_IFNAME={network.nccl_interfaces!r} matches no usable interface", here)
+    if network.gloo_interfaces and not set(network.gloo_interfaces.split(",")) <= set(usable):
+        yield GLOO_INTERFACE.seen(f"GLOO_SOCKET_IFNAME={network.gloo_interfaces!r} names an unusable interface", here)
+    if addresses is not None and all(address.startswith("127.") or address == "::1" for address in addresses):
+        outcome = f"resolves only to {', '.join(addresses)}" if addresses else "does not resolve"
+        yield GLOO_HOSTNAME.seen(f"the job spans machines, and this one's hostname {outcome}")

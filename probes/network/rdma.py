@@ -1,0 +1,222 @@
+"""InfiniBand, RoCE and EFA: ports, verbs, and what RDMA needs of the job."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from preflight import (
+    COUNT,
+    SIZE,
+    UNLIMITED,
+    DeviceId,
+    Facts,
+    Fault,
+    Host,
+    Observation,
+    Reading,
+    Severity,
+    Threshold,
+    detects,
+    measure,
+    plural,
+    probe,
+    summary,
+)
+
+from ..common.vendor import vendors
+from ..host.limits import Limits, ulimit_fix
+from ..host.system import System
+from ..job.environment import variables
+from ..job.launchers import spans_nodes
+from .nccl import read_settings, selected_by
+
+_DEVICES, _VERBS = "/sys/class/infiniband", "/sys/class/infiniband_verbs"
+_PASS_IN = "pass /dev/infiniband into the container (in a pod, request the RDMA resource), and load ib_uverbs"
+
+MIN_MEMLOCK = Threshold("memlock.min", SIZE, "16G", "With RDMA, warn when less memory than this may be locked.")
+
+HCA_DOWN = Fault(
+    "ib.port-down",
+    "node",
+    "warn",
+    "A port that NCCL_IB_HCA selects is not active. If this machine falls back to TCP while its peers use RDMA, "
+    "NCCL hangs at start. Ports that nothing names are not judged: providers leave some unused.",
+    "check the cable, the switch port and the subnet manager; or set NCCL_IB_DISABLE=1 on every machine",
+    errors=("ncclCommInitRank hangs",),
+    explains=("ib.ports",),
+)
+HCA_UNMATCHED = Fault(
+    "nccl.no-hca",
+    "job",
+    "warn",
+    "NCCL_IB_HCA matches no RDMA port, so NCCL silently falls back to TCP.",
+    "correct or unset NCCL_IB_HCA",
+    errors=("NET/IB : No device found",),
+)
+NO_VERBS = Fault(
+    "ib.no-verbs",
+    "job",
+    "warn",
+    "The machine has active RDMA ports, but the job lacks the verbs library, its providers or the device nodes, so "
+    "NCCL silently falls back to TCP.",
+    "install libibverbs1 and ibverbs-providers (rdma-core) in the job's image",
+    errors=("Failed to open libibverbs.so", "NET/IB : No device found"),
+    explains=("ib.ports",),
+)
+MEMLOCK = Fault(
+    "limits.memlock-low",
+    "job",
+    "warn",
+    "RDMA pins the memory that it sends from, and this process may lock very little. limits.conf does not reach a "
+    "job that systemd, Slurm or a container runtime starts.",
+    "make memlock unlimited for whatever launches the job",
+    errors=("Call to ibv_reg_mr failed", "ibv_reg_mr_iova2 failed with error Cannot allocate memory"),
+    explains=("memlock",),
+)
+
+
+@dataclass
+class Port:
+    """One RDMA port."""
+
+    KEY = "name"
+
+    #: DEVICE:PORT, as NCCL_IB_HCA writes it.
+    name: str
+    state: str | None
+    physical_state: str | None
+    link_layer: str | None
+    rate_bits_per_second: int | None
+    #: Whether its uverbs node can be used; None where sysfs names no node for it.
+    accessible: bool | None
+
+    @property
+    def active(self) -> bool:
+        return self.state == "ACTIVE"
+
+    @property
+    def id(self) -> DeviceId:
+        return DeviceId(self.name)
+
+
+@dataclass
+class Rdma:
+    """The RDMA ports, and NCCL's settings for them."""
+
+    ports: list[Port]
+    #: How many devices libibverbs lists; None if it does not load, or no port is active.
+    verbs_devices: int | None = None
+    nccl_hca: str | None = None
+    nccl_disabled: bool = False
+
+
+@probe("rdma", Rdma, absent=lambda rdma: not rdma.ports)
+def read_rdma(host: Host, facts: Facts) -> Iterator[Rdma]:
+    """InfiniBand, RoCE and EFA ports, and whether verbs can reach them."""
+    settings = read_settings(host)
+    rdma = Rdma([], nccl_hca=settings.get("NCCL_IB_HCA") or None, nccl_disabled=settings.get("NCCL_IB_DISABLE") == "1")
+    nodes = {host.read(f"{_VERBS}/{node}/ibdev"): f"/dev/infiniband/{node}" for node in host.entries(_VERBS)}
+    judged_by_vendors = tuple(prefix for vendor in vendors(facts) for prefix in vendor.rdma_prefixes)
+    for device in host.strict.entries(_DEVICES):
+        if device.startswith(judged_by_vendors):
+            continue
+        for number in host.strict.entries(f"{_DEVICES}/{device}/ports"):
+            folder = f"{_DEVICES}/{device}/ports/{number}"
+            state = (host.strict.read(f"{folder}/state") or "").partition(": ")[2]
+            physical = (host.read(f"{folder}/phys_state") or "").partition(": ")[2]
+            rate = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})?(?= )", host.read(f"{folder}/rate") or "")
+            port = Port(
+                f"{device}:{number}", state or None, physical or None, host.read(f"{folder}/link_layer"), None, None
+            )
+            port.rate_bits_per_second = round(float(rate[0]) * 1e9) if rate else None
+            port.accessible = host.may_use(nodes[device]) if device in nodes else None
+            rdma.ports.append(port)
+    yield rdma
+    if any(port.active for port in rdma.ports) and not facts.request.node:
+        rdma.verbs_devices = _count_verbs_devices()
+        yield rdma
+
+
+def _count_verbs_devices() -> int | None:
+    import ctypes
+
+    count = ctypes.c_int()
+    try:
+        ctypes.CDLL("libibverbs.so.1").ibv_get_device_list(ctypes.byref(count))
+    except OSError:
+        return None
+    return count.value
+
+
+@measure("ib.ports", COUNT, baseline=True)
+def ib_ports(facts: Facts, _: str) -> Reading:
+    """Active InfiniBand, RoCE or EFA ports that the job can open."""
+    ports = facts[Rdma].ports
+    active = [port for port in ports if port.active]
+    usable = [port for port in active if facts.request.node or port.accessible is not False]
+    if len(usable) < len(active):
+        cause, fix = f"{len(active) - len(usable)} of the active ports have no device node here", _PASS_IN
+    elif down := [f"{port.name} ({port.state}, {port.physical_state})" for port in ports if not port.active]:
+        cause, fix = f"not active: {', '.join(down)}", "check the cables, the switch ports and the subnet manager"
+    else:
+        cause, fix = (
+            f"this machine has {plural(len(ports), 'RDMA port')}",
+            "use a machine with RDMA, and load its driver",
+        )
+    return Reading(len(usable), f"{{}} active of {len(ports)}", cause, fix)
+
+
+def ports_for_nccl(facts: Facts) -> list[Port]:
+    """Returns the active ports, or none if NCCL is told not to use RDMA."""
+    rdma = facts[Rdma]
+    return [] if rdma.nccl_disabled else [port for port in rdma.ports if port.active]
+
+
+def rdma_severity(facts: Facts) -> Severity | None:
+    """Returns "info" unless the job wants RDMA. Many cloud VMs have a capable NIC that no job ever uses that way."""
+    wanted = facts.requires("ib.ports") or facts[Rdma].nccl_hca or spans_nodes(variables(facts))
+    return None if wanted else "info"
+
+
+@detects(HCA_DOWN, HCA_UNMATCHED)
+def check_named_ports(facts: Facts) -> Iterator[Observation]:
+    rdma = facts[Rdma]
+    if not rdma.nccl_hca or rdma.nccl_disabled:
+        return
+    chosen = selected_by(rdma.nccl_hca, [port.name for port in rdma.ports])
+    down = [port for port in rdma.ports if port.name in chosen and not port.active]
+    if not chosen:
+        here = f"the ports are {', '.join(port.name for port in rdma.ports) or 'none'}"
+        yield HCA_UNMATCHED.seen(f"NCCL_IB_HCA={rdma.nccl_hca!r} matches no RDMA port", here)
+    # A bare prefix such as mlx5 takes whatever is active, so only a port that is named in full is missed.
+    named = {entry.partition(":")[0] for entry in rdma.nccl_hca.removeprefix("=").split(",")}
+    for port in down:
+        if len(down) == len(chosen) or port.name.partition(":")[0] in named:
+            summary = f"{port.name}, which NCCL_IB_HCA selects, is {port.state} ({port.physical_state})"
+            yield HCA_DOWN.seen(summary, device=port.id)
+
+
+@detects(NO_VERBS, MEMLOCK)
+def check_rdma_is_usable(facts: Facts) -> Iterator[Observation]:
+    rdma, active = facts[Rdma], ports_for_nccl(facts)
+    if not active:
+        return
+    severity, system, limit = rdma_severity(facts), facts[System], facts[Limits].memlock_bytes
+    if not any(port.accessible for port in active):
+        summary = "RDMA ports are active, but no /dev/infiniband/uverbs node can be opened"
+        yield NO_VERBS.seen(summary, fix=_PASS_IN, severity=severity)
+    elif not rdma.verbs_devices:
+        why = "libibverbs.so.1 does not load" if rdma.verbs_devices is None else "libibverbs lists no device"
+        yield NO_VERBS.seen(f"RDMA ports are active, but {why}", severity=severity, out_of_reach=True)
+    if any(port.accessible for port in active) and limit != UNLIMITED and limit < facts.threshold(MIN_MEMLOCK):
+        exempt = "ipc_lock" in (system.capabilities or [])
+        summary = f"RDMA is there, but ulimit -l is {SIZE.show(limit)}" + (" (CAP_IPC_LOCK lifts it)" if exempt else "")
+        yield MEMLOCK.seen(summary, fix=ulimit_fix(facts, "memlock", "-1"), severity="info" if exempt else severity)
+
+
+@summary("rdma", 35)
+def describe_rdma(facts: Facts) -> str:
+    ports = facts[Rdma].ports
+    return f"{sum(port.active for port in ports)} of {plural(len(ports), 'port')} active" if ports else ""

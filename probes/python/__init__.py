@@ -1,1 +1,0 @@
-"""The job's Python, examined from outside."""
