@@ -1,4 +1,7 @@
-"""The collector with generated 8-GPU nodes, on loopback: .venv/bin/python benchmarks/collector.py [postgresql]"""
+"""Benchmarks the collector on loopback, with generated 8-GPU nodes.
+
+Usage: .venv/bin/python benchmarks/collector.py [postgresql]
+"""
 
 import http.client
 import json
@@ -17,7 +20,7 @@ from rig.fleet import as_node, node_reports
 from rig.servers import Collector, Postgres
 
 AGENTS = 8
-QUESTIONS = {
+QUERIES = {
     "fleet page": "/",
     "gpus>=8,driver>=570": "/v1/fleet/qualify?require=gpus>=8,driver>=570",
     "module:nvidia_uvm": "/v1/fleet/qualify?require=module:nvidia_uvm",
@@ -25,7 +28,10 @@ QUESTIONS = {
 
 
 def post_all(collector, templates, numbers):
-    """One node in twenty is unwell or odd. Each report comes on a new connection, as it would from an agent."""
+    """Posts a report for each node, on a new connection as an agent would, and returns the reports per second.
+
+    Up to one node in twenty is unhealthy or an outlier.
+    """
 
     def post(number):
         template = templates[number // 20 % len(templates) if number % 20 == 0 else 0]
@@ -46,7 +52,7 @@ def seconds_for(collector, path):
 
 
 def peak_kibibytes(pid):
-    """Of all its processes, with what they share counted in each."""
+    """Returns the summed peak RSS of a process and its descendants. Shared memory is counted once for each."""
     own = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
     return own + sum(map(peak_kibibytes, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
@@ -59,7 +65,7 @@ def measure(folder, *arguments):
     try:
         for size in (1000, 3000, 10000):
             rate, done = post_all(collector, templates, range(done, size)), size
-            times = ", ".join(f"{name} {seconds_for(collector, path):.2f} s" for name, path in QUESTIONS.items())
+            times = ", ".join(f"{name} {seconds_for(collector, path):.2f} s" for name, path in QUERIES.items())
             peak = peak_kibibytes(collector.process.pid)
             disk = sum(path.stat().st_size for path in folder.glob("preflight.db*"))
             print(f"{size} nodes: {rate:.0f} reports/s, {times}, peak {peak / 976.6:.0f} MB, file {disk / 1e6:.0f} MB")

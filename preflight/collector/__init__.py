@@ -1,1 +1,1 @@
-"""The server that a fleet posts to. It needs the extra `collector`, and the gate never imports it."""
+"""The server that nodes post their reports to. It needs the `collector` extra, and a normal run never imports it."""

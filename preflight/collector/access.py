@@ -1,4 +1,4 @@
-"""Who may post, and who may read. Neither kind of token can do the other's work."""
+"""Token authentication. A post token cannot read, and a read token cannot post."""
 
 from __future__ import annotations
 
@@ -11,31 +11,31 @@ from fastapi import HTTPException, Request
 
 
 class Access(NamedTuple):
-    """With no tokens, all are let in."""
+    """The accepted tokens. If there are none, no request needs one."""
 
     post_tokens: Sequence[str]
     read_tokens: Sequence[str]
 
-    async def to_post(self, request: Request) -> None:
+    async def check_post(self, request: Request) -> None:
         if "origin" in request.headers:  # any web page could otherwise post to a collector on loopback
             raise HTTPException(403, "browsers may not post reports")
-        _admit(request, self.post_tokens, self.read_tokens, "post")
+        _authorize(request, self.post_tokens, self.read_tokens, "post")
 
-    async def to_read(self, request: Request) -> None:
-        _admit(request, self.read_tokens, self.post_tokens, "read")
+    async def check_read(self, request: Request) -> None:
+        _authorize(request, self.read_tokens, self.post_tokens, "read")
 
 
-def _admit(request: Request, right: Sequence[str], others: Sequence[str], verb: str) -> None:
+def _authorize(request: Request, accepted: Sequence[str], other_kind: Sequence[str], verb: str) -> None:
     given = _token(request)
-    if not right or _is_among(given, right):
+    if not accepted or _is_among(given, accepted):
         return
-    if _is_among(given, others):
+    if _is_among(given, other_kind):
         raise HTTPException(403, f"this token may not {verb}")
     raise HTTPException(401, f"a token is needed to {verb}", {"WWW-Authenticate": 'Basic realm="preflight"'})
 
 
 def _token(request: Request) -> bytes:
-    """A bearer token, or from a browser the password of any user name."""
+    """Returns the bearer token, or the Basic auth password that a browser sends. The user name is ignored."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     try:
         return base64.b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else value.strip().encode()

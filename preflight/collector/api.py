@@ -67,25 +67,25 @@ def _json(value: object, status: int = 200, headers: Any = None) -> Response:
 
 
 def build(store: Store, fleet: Fleet, access: Access) -> FastAPI:
-    # The usual pages for the OpenAPI document load their scripts from elsewhere.
+    # Swagger UI and ReDoc are off, because they load their scripts from a CDN.
     app = FastAPI(title="preflight collector", version=__version__, docs_url=None, redoc_url=None)
-    _add_posting(app, store, access)
-    for router in (_reading(fleet), pages.router(fleet)):
-        app.include_router(router, dependencies=[Depends(access.to_read)])
+    _add_post_route(app, store, access)
+    for router in (_read_routes(fleet), pages.router(fleet)):
+        app.include_router(router, dependencies=[Depends(access.check_read)])
 
     @app.get("/healthz")
     def healthz() -> dict[str, str]:
-        """200 while the database answers. It needs no token."""
+        """Returns 200 if the database answers. It needs no token."""
         fleet.body("")
         return {"status": "ok"}
 
     for kind in (AnyHttpException, RequestValidationError, UsageError, sa.exc.SQLAlchemyError, ClientDisconnect):
-        app.add_exception_handler(kind, _refusal)
+        app.add_exception_handler(kind, _error_response)
     return app
 
 
-async def _refusal(_request: Request, error: Exception) -> Response:
-    """Always {"detail": one sentence}."""
+async def _error_response(_request: Request, error: Exception) -> Response:
+    """Turns an exception into a response whose body is {"detail": "one sentence"}."""
     if isinstance(error, AnyHttpException):
         return _json({"detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
@@ -96,13 +96,13 @@ async def _refusal(_request: Request, error: Exception) -> Response:
     return _json({"detail": str(error)}, 422)
 
 
-def _add_posting(app: FastAPI, store: Store, access: Access) -> None:
-    turns = anyio.CapacityLimiter(1)  # more threads would only fight over the interpreter; --workers adds processes
+def _add_post_route(app: FastAPI, store: Store, access: Access) -> None:
+    limiter = anyio.CapacityLimiter(1)  # more threads would only contend for the GIL; --workers adds processes
     schema = adapter(Report).json_schema(
         ref_template="#/paths/~1v1~1reports/post/requestBody/content/application~1json/schema/$defs/{model}"
     )
 
-    def take(body: bytes, encoding: str) -> Response:
+    def ingest(body: bytes, encoding: str) -> Response:
         submission = intake.parse(body, encoding)
         is_new = store.add(submission)
         return _json({"id": submission.envelope.id, "duplicate": not is_new}, 201 if is_new else 200)
@@ -113,25 +113,26 @@ def _add_posting(app: FastAPI, store: Store, access: Access) -> None:
         openapi_extra={"requestBody": {"content": {"application/json": {"schema": schema}}}},
     )
     async def post_report(request: Request) -> Response:
-        """Answers once the report is durable: 201, or 200 if its id was known."""
-        await access.to_post(request)
+        """Stores a report. Returns 201 once it is durable, or 200 if one with its id is already stored."""
+        await access.check_post(request)
         body = await intake.read_body(request)
-        return await anyio.to_thread.run_sync(take, body, request.headers.get("content-encoding", ""), limiter=turns)
+        encoding = request.headers.get("content-encoding", "")
+        return await anyio.to_thread.run_sync(ingest, body, encoding, limiter=limiter)
 
 
-def _reading(fleet: Fleet) -> APIRouter:
+def _read_routes(fleet: Fleet) -> APIRouter:
     router = APIRouter()
 
     @router.get("/v1/nodes", response_model=NodePage)
     def list_nodes(selection: Selected, after: Name = "", limit: Limit = 100) -> Response:
-        """Nodes by name. For the next page, give `next` as `after`."""
+        """Lists nodes, sorted by name. For the next page, pass `next` as `after`."""
         page = fleet.page(selection, after, limit)
         following = page[-1]["name"] if len(page) == limit else None
         return _json({"nodes": page, "total": sum(fleet.counts(selection).values()), "next": following})
 
     @router.get("/v1/nodes/{node:path}/history")
     def history(node: Name, before: Optional[float] = None, limit: Limit = 100) -> Response:
-        """A node's changes of state and its reports, newest first."""
+        """Returns a node's state changes and its reports, newest first."""
         found = {"changes": fleet.changes(node, before, limit), "reports": fleet.reports("node", node, before, limit)}
         if not (before or found["changes"]):
             raise HTTPException(404, f"there is no node named {node}")
@@ -145,29 +146,29 @@ def _reading(fleet: Fleet) -> APIRouter:
 
     @router.get("/v1/reports/{report_id:path}")
     def report(report_id: Name) -> Response:
-        """A report, whole."""
+        """Returns a report as it was posted."""
         if not (body := fleet.body(report_id)):
             raise HTTPException(404, "there is no such report, or retention has removed it")
         return Response(unpack(body), media_type="application/json")
 
     @router.get("/v1/jobs")
     def jobs(node: Name = "", before: Optional[float] = None, limit: Limit = 100) -> Response:
-        """Reports of runs without --node, newest first. They never bear on a node's state."""
+        """Lists the reports of runs without --node, newest first. They never affect a node's state."""
         return _json(fleet.reports("job", node, before, limit))
 
     @router.get("/v1/fleet/causes")
     def causes(selection: Selected) -> Response:
-        """Findings, with the nodes that have them."""
+        """Lists the current failures and warnings, each with the nodes that have it."""
         return _json(fleet.causes(selection))
 
-    @router.get("/v1/fleet/odd")
-    def odd_ones(selection: Selected) -> Response:
-        """Nodes that differ from their like peers."""
-        return _json(fleet.odd_ones(selection))
+    @router.get("/v1/fleet/odd", name="odd_ones")  # generated clients depend on the name, through the operationId
+    def outliers(selection: Selected) -> Response:
+        """Lists the outliers: nodes that differ from most others with the same accelerators."""
+        return _json(fleet.outliers(selection))
 
     @router.get("/v1/fleet/qualify")
     def qualify(selection: Selected, require: Annotated[list[str], Query(default_factory=list)]) -> Response:
-        """Which nodes meet the requirements, and why the rest do not."""
+        """Returns which nodes meet the requirements, and why the rest do not."""
         return _json(fleet.qualify(selection, require))
 
     @router.get("/metrics")

@@ -1,4 +1,4 @@
-"""Work in the background: nodes that fall silent, the webhook, and retention. Every replica may do all of it."""
+"""Background tasks: marking nodes stale, calling the webhook, and retention. Every replica can safely run them all."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ import sqlalchemy as sa
 from .database import Database, changes, nodes, reports
 from .store import Store
 
-SILENT = "it has stopped reporting"
-_BATCH = 500
-_WEBHOOK_SECONDS = 10.0
-#: While one replica tries a change, the others leave it alone for this long.
+STALE_PROBLEM = "it has stopped reporting"
+_DELETE_BATCH = 500
+_WEBHOOK_TIMEOUT_SECONDS = 10.0
+#: While one replica sends a state change to the webhook, the others skip that change for this long.
 _CLAIM_SECONDS = 60.0
 _log = logging.getLogger("preflight")
 
@@ -34,65 +34,66 @@ class Background:
     def __init__(self, database: Database, store: Store, policy: Policy) -> None:
         self._database, self._store, self._policy = database, store, policy
         self._listening_since = time.time()
-        self._webhook_pause = 1.0
+        self._webhook_backoff = 1.0
 
     def start(self) -> None:
-        pace = min(self._policy.stale_seconds / 4, 30)
-        chores: list[tuple[Callable[[], None], float]] = [(self.mark_stale, pace), (self.prune, pace * 10)]
-        for chore in chores + ([(self.notify, 0.5)] if self._policy.webhook else []):
-            threading.Thread(target=self._repeat, args=chore, daemon=True).start()
+        interval = min(self._policy.stale_seconds / 4, 30)
+        tasks: list[tuple[Callable[[], None], float]] = [(self.mark_stale, interval), (self.prune, interval * 10)]
+        for task in tasks + ([(self.notify, 0.5)] if self._policy.webhook else []):
+            threading.Thread(target=self._repeat, args=task, daemon=True).start()
 
-    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+    def _repeat(self, task: Callable[[], None], seconds: float) -> None:
         while True:
             try:
-                chore()
+                task()
             except Exception as error:
                 self._listening_since = time.time()
-                _log.warning("%s failed, and will be tried again: %s", chore.__name__, getattr(error, "orig", error))
+                _log.warning("%s failed, and will be tried again: %s", task.__name__, getattr(error, "orig", error))
             time.sleep(seconds)
 
     def mark_stale(self) -> None:
         cutoff = time.time() - self._policy.stale_seconds
-        if self._listening_since > cutoff:  # the silence may have been ours
+        if self._listening_since > cutoff:  # the collector or its database was down, so nodes could not report
             return
-        silent = sa.and_(nodes.c.received < cutoff, nodes.c.state != "stale")
-        for (name,) in self._database.rows(sa.select(nodes.c.name).where(silent)):
+        overdue = sa.and_(nodes.c.received < cutoff, nodes.c.state != "stale")
+        for (name,) in self._database.rows(sa.select(nodes.c.name).where(overdue)):
             with self._database.writing() as connection:
                 query = sa.select(nodes.c.state, nodes.c.received, nodes.c.report_id).where(
-                    nodes.c.name == name, silent
+                    nodes.c.name == name, overdue
                 )
                 if node := connection.execute(query.with_for_update()).first():
                     since = node.received + self._policy.stale_seconds
                     connection.execute(nodes.update().where(nodes.c.name == name), {"state": "stale", "since": since})
-                    new = {"state": "stale", "created": since, "problem": SILENT, "report_id": node.report_id}
+                    new = {"state": "stale", "created": since, "problem": STALE_PROBLEM, "report_id": node.report_id}
                     self._store.record_change(connection, name, node.state, node.report_id, new)
 
     def prune(self) -> None:
+        """Deletes the nodes and the reports that are past retention. A node's current report is kept."""
         cutoff = time.time() - self._policy.keep_seconds
         if self._listening_since < time.time() - self._policy.stale_seconds:
             with self._database.writing() as connection:
                 connection.execute(nodes.delete().where(nodes.c.received < cutoff, nodes.c.state == "stale"))
-        # Reports around changes have a quota of their own, so that neither routine nor flapping crowds the other out.
+        # Reports next to a state change have their own quota, so that they and routine reports never evict each other.
         quota = [reports.c.mode, reports.c.node, reports.c.at_change]
-        place = sa.func.row_number().over(partition_by=quota, order_by=reports.c.created.desc())
-        ranked = sa.select(reports.c.id, reports.c.received, place.label("place")).subquery()
-        spare = sa.or_(ranked.c.place > self._policy.keep_reports, ranked.c.received < cutoff)
+        rank = sa.func.row_number().over(partition_by=quota, order_by=reports.c.created.desc())
+        ranked = sa.select(reports.c.id, reports.c.received, rank.label("rank")).subquery()
+        excess = sa.or_(ranked.c.rank > self._policy.keep_reports, ranked.c.received < cutoff)
         current = sa.select(nodes.c.report_id)
-        ids = [row.id for row in self._database.rows(sa.select(ranked.c.id).where(spare, ranked.c.id.not_in(current)))]
-        for start in range(0, len(ids), _BATCH):
+        ids = [row.id for row in self._database.rows(sa.select(ranked.c.id).where(excess, ranked.c.id.not_in(current)))]
+        for start in range(0, len(ids), _DELETE_BATCH):
             with self._database.writing() as connection:
-                connection.execute(reports.delete().where(reports.c.id.in_(ids[start : start + _BATCH])))
+                connection.execute(reports.delete().where(reports.c.id.in_(ids[start : start + _DELETE_BATCH])))
 
     def notify(self) -> None:
-        """Strictly in order: only the oldest change that is not done is ever tried."""
+        """Sends pending state changes to the webhook, oldest first. One that must be retried holds back the rest."""
         oldest = sa.select(changes).where(changes.c.notify_at.is_not(None)).order_by(changes.c.id).limit(1)
         while (found := self._database.rows(oldest)) and found[0].notify_at <= time.time():
             change = found[0]
             if not self._reschedule(change, changes.c.notify_at == change.notify_at, time.time() + _CLAIM_SECONDS):
                 return
             done = self._post(change)
-            self._webhook_pause = 1.0 if done else min(self._webhook_pause * 2, 300)
-            self._reschedule(change, sa.true(), None if done else time.time() + self._webhook_pause)
+            self._webhook_backoff = 1.0 if done else min(self._webhook_backoff * 2, 300)
+            self._reschedule(change, sa.true(), None if done else time.time() + self._webhook_backoff)
 
     def _reschedule(self, change: Any, condition: sa.ColumnElement[bool], when: float | None) -> bool:
         with self._database.writing() as connection:
@@ -100,13 +101,13 @@ class Background:
             return bool(connection.execute(update, {"notify_at": when}).rowcount)
 
     def _post(self, change: Any) -> bool:
-        """Whether there is no point in trying again."""
+        """Posts a change to the webhook. Returns True if it was delivered or rejected for good, False to retry."""
         fields = {name: getattr(change, name) for name in ("id", "node", "old", "new", "at", "problem", "report_id")}
-        # Chat services show `text`, and would take <...> in it for a link or a mention.
+        # Chat services show `text`, and would parse <...> in it as a link or a mention.
         text = html.escape(f"{change.node} is now {change.new}: {change.problem}".removesuffix(": "), quote=False)
         try:
             with httpx.stream(
-                "POST", str(self._policy.webhook), json={**fields, "text": text}, timeout=_WEBHOOK_SECONDS
+                "POST", str(self._policy.webhook), json={**fields, "text": text}, timeout=_WEBHOOK_TIMEOUT_SECONDS
             ) as reply:
                 status = reply.status_code
         except httpx.HTTPError as error:

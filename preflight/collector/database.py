@@ -1,4 +1,4 @@
-"""The tables, and an engine on which a commit is durable."""
+"""The tables, and the connection to SQLite or PostgreSQL. Commits are durable on both."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ reports = sa.Table(
     *map(_column, ("node", "mode", "verdict", "problem", "gauges")),
     _column("created", sa.Double),
     _column("received", sa.Double),
-    _column("at_change", sa.Boolean),  # it is the last before a change of state, or the first after
+    _column("at_change", sa.Boolean),  # it is the last report before a state change, or the first after
     _column("body", sa.LargeBinary),
     sa.Index("reports_by_node", "mode", "node", "created"),
 )
-# All but `since` and `state` is derived from the node's newest report.
+# Every column except `since` and `state` is derived from the node's newest report.
 nodes = sa.Table(
     "nodes",
     metadata,
@@ -59,7 +59,7 @@ _MIGRATION_LOCK = 0x70726566
 
 class Database:
     def __init__(self, address: str) -> None:
-        """`address` is a URL, or the path of an SQLite file. Brings the tables up to date."""
+        """Connects to `address`, a URL or the path of an SQLite file, and runs the migrations."""
         try:
             url = sa.make_url(address) if "://" in address else sa.URL.create("sqlite", database=address)
         except (sa.exc.ArgumentError, ValueError):
@@ -75,9 +75,9 @@ class Database:
             url = url.set(drivername="postgresql+psycopg")
             self.engine = sa.create_engine(url, pool_pre_ping=True, connect_args=limits)
         else:
-            raise UsageError("--db: the databases are SQLite and PostgreSQL")
-        # SQLite's own waiting for a writer is by sleeping and trying again.
-        self._turn: AbstractContextManager[object] = threading.Lock() if self._is_sqlite else nullcontext()
+            raise UsageError("--db: only SQLite and PostgreSQL are supported")
+        # Threads queue on this lock, because SQLite itself waits for another writer by sleeping and polling.
+        self._write_lock: AbstractContextManager[object] = threading.Lock() if self._is_sqlite else nullcontext()
         try:
             self._migrate()
         except sa.exc.DBAPIError as error:
@@ -87,7 +87,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._turn, self.engine.begin() as connection:
+        with self._write_lock, self.engine.begin() as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -97,7 +97,7 @@ class Database:
             return list(connection.execute(query))
 
     def insert_if_new(self, table: sa.Table) -> Any:
-        """Its rowcount tells whether it made the row."""
+        """Returns an INSERT that skips an existing row. The rowcount of its result says whether it inserted one."""
         insert = (sqlite if self._is_sqlite else postgresql).insert(table)
         return insert.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
 

@@ -1,4 +1,4 @@
-"""Extracts from each arriving report what the fleet's views need, so that none has to open ten thousand reports."""
+"""Extracts what the fleet's views need from each report as it arrives, so that no query has to parse every report."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ..version import __version__
 from .stored import compact
 
 _MAX_CAUSES = 20
-#: Tags a node whose report comes from a run with --only, which may not have looked for its fault.
+#: The tag of a node whose report comes from a run with --only, which may have skipped the probe that shows a fault.
 PARTIAL_RUN = "|narrow|"
 
 
@@ -30,7 +30,7 @@ def node_facts(registry: Registry, report: Report | None) -> Facts:
 
 
 def summarize(registry: Registry, facts: Facts) -> FleetSummary:
-    """Joins the subjects' parts of the fleet summary. A part that cannot be worked out is left out."""
+    """Joins the subjects' parts of the fleet summary. A part that is unknown or raises is left out."""
     parts = []
     for summarizer in registry.fleet_summarizers:
         try:
@@ -78,11 +78,11 @@ def node_columns(registry: Registry, report: Report | None) -> tuple[dict[str, s
         return {"kind": "", "model": "", "tags": "", "causes": "[]", "traits": "{}", "readings": "{}"}, {}
     facts = node_facts(registry, report)
     summary = summarize(registry, facts)
-    alarms = {item.id: item for item in reversed(report.findings) if item.severity != "info"}
+    faults = {item.id: item for item in reversed(report.findings) if item.severity != "info"}
     causes = [
-        [truncate(printable(text), 300) for text in (item.id, item.severity, item.fix)] for item in alarms.values()
+        [truncate(printable(text), 300) for text in (item.id, item.severity, item.fix)] for item in faults.values()
     ]
-    tags = [tag("finding", name) for name in alarms] + [tag("label", "=".join(pair)) for pair in report.labels.items()]
+    tags = [tag("finding", name) for name in faults] + [tag("label", "=".join(pair)) for pair in report.labels.items()]
     tags += [PARTIAL_RUN] if any(probe.reason == reasons.NOT_SELECTED for probe in report.probes.values()) else []
     simple = (measure for measure in registry.measures.values() if not (measure.argument or measure.job_only))
     readings = {"": __version__, **{measure.name: read(measure, facts, "") for measure in simple}}

@@ -1,4 +1,4 @@
-"""Questions about the fleet. The API and the pages both ask them here."""
+"""Queries about the fleet, shared by the API and the web pages."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..plugin.declarations import Reading
 from ..plugin.registry import Registry
 from ..version import __version__
 from . import digest
-from .background import SILENT
+from .background import STALE_PROBLEM
 from .database import Database, changes, nodes, reports
 from .stored import report_of
 
@@ -39,12 +39,15 @@ class Fleet:
         self._database, self.registry, self._stale_seconds = database, registry, stale_seconds
 
     def _select(self, selection: Selection, *columns: Any) -> sa.Select[Any]:
-        """Builds a query for the name, the state and these columns. It works out staleness itself, with no delay."""
-        silent = nodes.c.received < time.time() - self._stale_seconds
-        state = sa.case((silent, "stale"), else_=nodes.c.state)
+        """Builds a query for the name, the state and these columns.
+
+        It computes staleness itself, so the answer does not wait for the background task that marks nodes stale.
+        """
+        overdue = nodes.c.received < time.time() - self._stale_seconds
+        state = sa.case((overdue, "stale"), else_=nodes.c.state)
         derived = {
-            "since": sa.case((silent, nodes.c.received + self._stale_seconds), else_=nodes.c.since),
-            "problem": sa.case((state == "stale", SILENT), else_=nodes.c.problem),
+            "since": sa.case((overdue, nodes.c.received + self._stale_seconds), else_=nodes.c.since),
+            "problem": sa.case((state == "stale", STALE_PROBLEM), else_=nodes.c.problem),
         }
         chosen = (derived.get(column, nodes.c[column]).label(column) for column in columns)
         query = sa.select(nodes.c.name, state.label("state"), *chosen)
@@ -57,15 +60,15 @@ class Fleet:
                 query = query.where(nodes.c.tags.contains(digest.tag(kind, value), autoescape=True))
         return query
 
-    def _described(self, selection: Selection) -> sa.Select[Any]:
+    def _select_details(self, selection: Selection) -> sa.Select[Any]:
         return self._select(selection, "since", "received", "problem", "model", "report_id")
 
     def page(self, selection: Selection, after: str, limit: int) -> list[dict[str, Any]]:
-        query = self._described(selection).where(nodes.c.name > after).order_by(nodes.c.name).limit(limit)
+        query = self._select_details(selection).where(nodes.c.name > after).order_by(nodes.c.name).limit(limit)
         return [row._asdict() for row in self._database.rows(query)]
 
     def node(self, name: str) -> dict[str, Any] | None:
-        rows = self._database.rows(self._described(Selection()).where(nodes.c.name == name))
+        rows = self._database.rows(self._select_details(Selection()).where(nodes.c.name == name))
         return rows[0]._asdict() if rows else None
 
     def worst_first(self, selection: Selection) -> list[Any]:
@@ -89,24 +92,28 @@ class Fleet:
         ]
         return sorted(found, key=lambda cause: (cause["severity"], -cause["count"], cause["id"]))
 
-    def odd_ones(self, selection: Selection) -> list[dict[str, Any]]:
-        """A value is odd if most peers share another, and at most a third have it."""
-        alike: dict[tuple[str, str], list[str]] = {}
+    def outliers(self, selection: Selection) -> list[dict[str, Any]]:
+        """Returns the outlying values of each trait, such as the driver version, with the nodes that have them.
+
+        Peers are nodes with the same accelerators. A value is an outlier if at most a third of the peers have it, and
+        over half share another.
+        """
+        identical: dict[tuple[str, str], list[str]] = {}
         models: dict[str, Counter[str]] = {}
         for name, state, kind, model, traits in self._database.rows(
             self._select(Selection(label=selection.label), "kind", "model", "traits")
         ):
             if state != "stale":
-                alike.setdefault((kind, traits), []).append(name)
+                identical.setdefault((kind, traits), []).append(name)
                 models.setdefault(kind, Counter())[model] += 1
-        holders: dict[tuple[str, str], dict[str, list[str]]] = {}
-        for (kind, traits), names in alike.items():
+        nodes_by_value: dict[tuple[str, str], dict[str, list[str]]] = {}
+        for (kind, traits), names in identical.items():
             for trait, value in json.loads(traits).items():
-                holders.setdefault((kind, trait), {}).setdefault(value, []).extend(names)
-        narrowed = selection._replace(label=None) != Selection()
-        shown = {row.name for row in self._database.rows(self._select(selection))} if narrowed else None
+                nodes_by_value.setdefault((kind, trait), {}).setdefault(value, []).extend(names)
+        filtered = selection._replace(label=None) != Selection()
+        shown = {row.name for row in self._database.rows(self._select(selection))} if filtered else None
         found = []
-        for (kind, trait), values in sorted(holders.items()):
+        for (kind, trait), values in sorted(nodes_by_value.items()):
             total, usual = sum(map(len, values.values())), max(values, key=lambda value: len(values[value]))
             about = {
                 "model": models[kind].most_common(1)[0][0],
@@ -123,26 +130,29 @@ class Fleet:
     def qualify(
         self, selection: Selection, texts: list[str], place: str = "--require"
     ) -> dict[str, list[dict[str, Any]]]:
-        """Raises UsageError. A node that is faulty, unknown or stale never qualifies, as under --node."""
+        """Splits the nodes into `fit` and `unfit` for these requirements. Raises UsageError if one is invalid.
+
+        As under --node, a node that is failed, unknown or stale never qualifies.
+        """
         requirements = [
             item
             for text in texts
             for item in parse(text, self.registry.measures, place, extensions=self.registry.extensions)
         ]
         answer: dict[str, list[dict[str, Any]]] = {"fit": [], "unfit": []}
-        # Names that were not read as the report came in need the report itself.
+        # These measures are not precomputed when a report arrives, so they need the report itself.
         with_body = any(item.argument or self.registry.measures[item.name].job_only for item in requirements)
         query = self._select(selection, "problem", "report_id", "readings").order_by(nodes.c.name)
         if with_body:
             query = query.add_columns(reports.c.body).join(reports, reports.c.id == nodes.c.report_id)
         with self._database.engine.connect() as connection:
             for row in connection.execution_options(yield_per=200).execute(query):
-                why = list(self._shortfalls(row, requirements, row.body if with_body else None))
+                why = list(self._unmet_reasons(row, requirements, row.body if with_body else None))
                 why += [] if row.state in ("pass", "warn") else [f"the node is {row.state}: {row.problem}"]
                 answer["unfit" if why else "fit"].append({"name": row.name, "state": row.state, "why": why})
         return answer
 
-    def _shortfalls(self, row: Any, requirements: list[Requirement], body: bytes | None) -> Iterator[str]:
+    def _unmet_reasons(self, row: Any, requirements: list[Requirement], body: bytes | None) -> Iterator[str]:
         readings = json.loads(row.readings) if not all(item.argument for item in requirements) else {}
         facts = None
         for requirement in requirements:
@@ -166,7 +176,7 @@ class Fleet:
         return rows[0].body if rows else None
 
     def reports(self, mode: str, node: str | None, before: float | None, limit: int) -> list[dict[str, Any]]:
-        """Newest first."""
+        """Returns the reports of this mode without their bodies, newest first."""
         columns = (reports.c[name] for name in ("id", "node", "verdict", "problem", "created", "received", "gauges"))
         query = sa.select(*columns).where(reports.c.mode == mode).order_by(reports.c.created.desc()).limit(limit)
         query = query.where(reports.c.node == node) if node else query
@@ -174,7 +184,7 @@ class Fleet:
         return [{**row._asdict(), "gauges": json.loads(row.gauges)} for row in self._database.rows(query)]
 
     def changes(self, node: str, before: float | None, limit: int) -> list[dict[str, Any]]:
-        """Newest first."""
+        """Returns a node's state changes, newest first."""
         query = sa.select(*(column for column in changes.c if column.name != "notify_at")).where(changes.c.node == node)
         query = query.where(changes.c.at < before) if before else query
         return [row._asdict() for row in self._database.rows(query.order_by(changes.c.id.desc()).limit(limit))]

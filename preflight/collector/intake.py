@@ -1,4 +1,4 @@
-"""From the bytes of a request to a report that may be stored, or a refusal that says why."""
+"""Parses and validates the body of a posted report. Raises HTTPException with the reason if it is rejected."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 def _printable(name: str) -> str:
     if not name.isprintable() or name.strip(". ") == "":
-        raise ValueError("it must be printable, and more than dots and spaces")
+        raise ValueError("it must be printable, and not only dots and spaces")
     return name
 
 
@@ -35,7 +35,7 @@ class _Host(BaseModel):
 
 
 class Envelope(BaseModel):
-    """What every version of the report must have."""
+    """The fields that every schema version of the report must have."""
 
     schema_version: int = Field(ge=1)
     id: _Name
@@ -53,7 +53,7 @@ class Envelope(BaseModel):
 class Submission(NamedTuple):
     envelope: Envelope
     text: str
-    #: None for a report of a newer schema that we cannot read, which is kept whole all the same.
+    #: None if the report has a newer schema that we cannot read. Its text is stored anyway.
     report: Report | None
 
 
@@ -75,7 +75,7 @@ async def read_body(request: Request) -> bytes:
 def parse(body: bytes, encoding: str) -> Submission:
     body = _decompressed(body, encoding.strip().lower())
     if _is_too_deep(body):
-        raise HTTPException(422, f"a report is nested at most {MAX_DEPTH} deep")
+        raise HTTPException(422, f"a report may be nested at most {MAX_DEPTH} levels deep")
     try:
         text = body.decode("utf-8-sig")
         document = json.loads(text, parse_constant=_refuse_constant)
@@ -99,7 +99,7 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
     if encoding in ("", "identity"):
         return body
     if encoding not in ("gzip", "deflate"):
-        raise HTTPException(415, "the encodings are gzip and deflate")
+        raise HTTPException(415, "the supported encodings are gzip and deflate")
     try:
         body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_BYTES + 1)
     except zlib.error as error:
@@ -110,9 +110,9 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
 
 
 def _is_too_deep(body: bytes) -> bool:
-    """Keeps only the brackets outside strings, and peels off one level at a time."""
+    """Says whether the JSON is nested deeper than MAX_DEPTH, without parsing it."""
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     brackets = b"".join(unescaped.translate(_AS_SQUARE, _NOT_STRUCTURE).split(b'"')[::2])
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_DEPTH):  # only the brackets outside strings are left; each pass removes the innermost level
         brackets = brackets.replace(b"[]", b"")
     return b"[]" in brackets or b"[" * MAX_DEPTH in brackets

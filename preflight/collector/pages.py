@@ -1,4 +1,4 @@
-"""The web pages. They hold no script, load nothing, and escape all that came in a report."""
+"""The web pages. They have no JavaScript, load no other resources, and escape all text from reports."""
 
 import time
 from collections import Counter
@@ -55,28 +55,28 @@ def router(fleet: Fleet) -> APIRouter:
 
     @routes.get("/")
     def fleet_page(request: Request) -> Response:
-        asked = {name: request.query_params.get(name, "").strip() for name in (*Selection._fields, "require")}
-        selection = Selection(*(asked[name] or None for name in Selection._fields))
+        params = {name: request.query_params.get(name, "").strip() for name in (*Selection._fields, "require")}
+        selection = Selection(*(params[name] or None for name in Selection._fields))
         nodes = fleet.worst_first(selection._replace(state=None))
         counts = Counter(node[1] for node in nodes)
         nodes = [node for node in nodes if selection.state in (None, node[1])]
-        qualified, complaint = None, ""
+        qualified, message = None, ""
         try:
-            qualified = fleet.qualify(selection, [asked["require"]], place="") if asked["require"] else None
+            qualified = fleet.qualify(selection, [params["require"]], place="") if params["require"] else None
         except UsageError as error:
-            complaint = str(error)
+            message = str(error)
 
         def link(**changed: str) -> str:
-            return "?" + urlencode({name: value for name, value in {**asked, **changed}.items() if value})
+            return "?" + urlencode({name: value for name, value in {**params, **changed}.items() if value})
 
-        lists = {"causes": fleet.causes(selection), "odd": fleet.odd_ones(selection), "qualified": qualified}
+        lists = {"causes": fleet.causes(selection), "outliers": fleet.outliers(selection), "qualified": qualified}
         shown = {
             "nodes": nodes[:_MAX_CELLS],
             "total": len(nodes),
             "counts": {state: counts[state] for state in STATES},
         }
         unhealthy = [node for node in nodes[:_MAX_ROWS] if node[1] != "pass"]
-        return _page("fleet.html", asked=asked, link=link, complaint=complaint, unhealthy=unhealthy, **lists, **shown)
+        return _page("fleet.html", params=params, link=link, message=message, unhealthy=unhealthy, **lists, **shown)
 
     @routes.get("/jobs")
     def jobs_page() -> Response:
@@ -90,12 +90,12 @@ def router(fleet: Fleet) -> APIRouter:
         report = report_of(body)
         devices = digest.summarize(fleet.registry, digest.node_facts(fleet.registry, report)).devices
         history = fleet.reports("node", name, None, 500)[::-1]
-        turn, changed = _last_turn_for_the_worse(fleet, timeline)
+        degradation, changed = _last_degradation(fleet, timeline)
         values = {
             "timeline": timeline,
             "history": history,
             "charts": _charts(history),
-            "turn": turn,
+            "degradation": degradation,
             "changed": changed,
         }
         columns = list(dict.fromkeys(title for row in devices for title in row))
@@ -104,8 +104,11 @@ def router(fleet: Fleet) -> APIRouter:
     return routes
 
 
-def _last_turn_for_the_worse(fleet: Fleet, timeline: list[dict[str, Any]]) -> tuple[Any, Optional[list[Change]]]:
-    """That change, and what differs across it; None for the latter once retention has taken the reports."""
+def _last_degradation(fleet: Fleet, timeline: list[dict[str, Any]]) -> tuple[Any, Optional[list[Change]]]:
+    """Returns the latest state change to a worse verdict, and the diff of the reports before and after it.
+
+    The diff is None if those reports were deleted or cannot be read. Both are None if there is no such change.
+    """
     for change in timeline:
         if change["old"] and change["new"] not in ("pass", "stale"):
             old, new = (report_of(fleet.body(change[name])) for name in ("previous_id", "report_id"))

@@ -1,4 +1,4 @@
-"""Takes reports in, and keeps each node's state."""
+"""Stores incoming reports, and updates each node's state from them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Store:
         self._new_report, self._new_node = database.insert_if_new(reports), database.insert_if_new(nodes)
 
     def add(self, submission: Submission) -> bool:
-        """Durable once it returns. False if a report with this id was there already."""
+        """Stores a report durably and updates its node. Returns False if one with this id is already stored."""
         envelope, now = submission.envelope, time.time()
         is_node, name = envelope.mode == "node", envelope.host.name
         verdict = _verdict(submission)
@@ -44,18 +44,18 @@ class Store:
         shared = {**times, "problem": digest.worst_problem(submission.report)}
         row = {**shared, "id": envelope.id, "node": name, "mode": "node" if is_node else "job", "verdict": verdict}
         row |= {"gauges": compact(gauges), "at_change": False, "body": pack(submission.text)}
-        # An old report from a spool says nothing of now.
-        heard = {"received": min(now, times["created"] + _MAX_SKEW_SECONDS)}
+        # An old report from a spool does not show that the node is alive now.
+        last_seen = {"received": min(now, times["created"] + _MAX_SKEW_SECONDS)}
         with self._database.writing() as connection:
             if not connection.execute(self._new_report, row).rowcount:
                 return False
             if is_node:
-                self._advance(
-                    connection, name, {**columns, **shared, **heard, "state": verdict, "report_id": envelope.id}
+                self._update_node(
+                    connection, name, {**columns, **shared, **last_seen, "state": verdict, "report_id": envelope.id}
                 )
         return True
 
-    def _advance(self, connection: sa.Connection, name: str, new: dict[str, object]) -> None:
+    def _update_node(self, connection: sa.Connection, name: str, new: dict[str, object]) -> None:
         old = connection.execute(_NODE, {"node": name}).first()
         if old is None and connection.execute(self._new_node, {**new, "name": name, "since": new["created"]}).rowcount:
             self.record_change(connection, name, "", "", new)
@@ -74,9 +74,9 @@ class Store:
     def record_change(
         self, connection: sa.Connection, name: str, old: str, previous_id: str, new: dict[str, object]
     ) -> None:
-        # A healthy node's first report is no news.
-        news = self._notifying and (old or new["state"] != "pass")
-        row = {"node": name, "old": old, "new": new["state"], "at": new["created"], "notify_at": 0 if news else None}
+        # A healthy node's first report does not trigger the webhook.
+        notify = self._notifying and (old or new["state"] != "pass")
+        row = {"node": name, "old": old, "new": new["state"], "at": new["created"], "notify_at": 0 if notify else None}
         row |= {"problem": new["problem"], "report_id": new["report_id"], "previous_id": previous_id}
         connection.execute(changes.insert(), row)
         if old or new["state"] != "pass":

@@ -1,4 +1,4 @@
-"""How a report is stored: as it came, compressed."""
+"""The storage format of a report: its JSON as it was posted, compressed with zlib."""
 
 from __future__ import annotations
 

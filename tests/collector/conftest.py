@@ -5,7 +5,7 @@ from rig.servers import Collector, Postgres
 
 @pytest.fixture(scope="session")
 def report(tmp_path_factory):
-    """Makes a node's report: report("fail", "gpu1", seconds_ago=60)."""
+    """Returns a function that makes a node's report: report("fail", "gpu1", seconds_ago=60)."""
     texts = node_reports(tmp_path_factory.mktemp("nodes"))
     return lambda condition, *arguments, **fields: as_node(texts[condition], *arguments, **fields)
 
@@ -24,7 +24,7 @@ def database(request):
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts a collector. None may have logged a traceback by the end."""
+    """Yields a function that starts a collector. The test fails if any of them logs a traceback."""
     started = []
 
     def start(*arguments, **options):

@@ -1,4 +1,4 @@
-"""Whatever was acknowledged is there afterwards."""
+"""Every acknowledged report survives a crash, an outage or a full disk."""
 
 import sqlite3
 import threading
@@ -17,11 +17,12 @@ from preflight.collector.database import Database, metadata
 pytestmark = pytest.mark.slow
 
 
-def under_load(collector, report, disaster):
-    acknowledged, over = [], threading.Event()
+def under_load(collector, report, disrupt):
+    """Calls `disrupt` while six agents are posting, and returns the ids of the acknowledged reports."""
+    acknowledged, stop = [], threading.Event()
 
     def agent(number):
-        while not over.is_set():
+        while not stop.is_set():
             sent = report("pass", f"gpu{number}")
             try:
                 acknowledged.extend([sent["id"]] if collector.post(sent).is_success else [])
@@ -32,9 +33,9 @@ def under_load(collector, report, disaster):
         agents = [pool.submit(agent, number) for number in range(6)]
         try:
             assert eventually(lambda: len(acknowledged) > 40)
-            disaster()
+            disrupt()
         finally:
-            over.set()
+            stop.set()
     assert [agent.result() for agent in agents] == [None] * 6
     return acknowledged
 

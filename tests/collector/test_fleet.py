@@ -23,7 +23,7 @@ def fleet(collector, *arguments):
     return run([PREFLIGHT, "fleet", collector.url, *arguments], env={})
 
 
-def test_filters_paging_odd_ones_and_requirements(start, database, report):
+def test_filters_paging_outliers_and_requirements(start, database, report):
     collector = fill(start("--db", database), report)
 
     def names(**parameters):
@@ -40,8 +40,8 @@ def test_filters_paging_odd_ones_and_requirements(start, database, report):
 
     answer = json.loads(fleet(collector, "--json").stdout)
     assert [node["name"] for node in answer["nodes"][:3]] == ["gpu02", "gpu04", "gpu05"]
-    odd = {item["trait"]: item["nodes"] for item in answer["odd"]}
-    assert odd == {"driver": ["gpu03"], "device count": ["gpu04"], "link width": ["gpu05"], "VBIOS": ["gpu06"]}
+    outliers = {item["trait"]: item["nodes"] for item in answer["odd"]}
+    assert outliers == {"driver": ["gpu03"], "device count": ["gpu04"], "link width": ["gpu05"], "VBIOS": ["gpu06"]}
     text = fleet(collector).stdout
     assert ("driver 550.144.03" in text, text.endswith("10 nodes: 2 fail, 1 warn, 7 pass\n")) == (True, True)
 
@@ -67,13 +67,14 @@ def test_the_pages_in_a_real_browser(start, report, two_gpus):
     collector.add(hostile)
     two_gpus.run("--node", "--post", collector.url, "--host-name", "real")
     with sync_playwright() as playwright:
-        # The browser is kept from looking anything up, and from every address but the collector's.
+        # The browser can resolve no names, and reach no address but the collector's.
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
         page, requests = playwright.chromium.launch(executable_path=tool("chromium"), args=offline).new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(collector.url)
         cells = page.locator(".grid a").all_inner_texts()
         assert (cells[:4], cells[-1]) == ([f"✕ {HOSTILE}", "✕ gpu02", "✕ gpu04", "! gpu05"], "✓ real")
+        expect(page.locator("h2")).to_have_text(["Causes", "Outliers", "Unhealthy nodes"])
         page.locator(".grid a").first.click()
         expect(page.locator("#devices")).to_contain_text(HOSTILE)
         assert (page.locator("script, img").count(), page.title()) == (0, f"{HOSTILE} · preflight")

@@ -36,7 +36,7 @@ def test_the_rules_of_a_nodes_state(start, database, report):
 
 
 @pytest.mark.slow
-def test_reports_of_newer_agents_and_odd_text_are_kept_whole(start, database, report):
+def test_reports_of_newer_agents_and_unusual_text_are_stored_unchanged(start, database, report):
     collector = start("--db", database)
     extended = report("fail", "a/b c", novelty={"x": [1, 2**70]}, labels={"odd": "\0\udc80\n"})
     extended["findings"][0].update(summary="\0\udc80", fix="\udcff", colour="red")
@@ -57,7 +57,7 @@ def test_reports_of_newer_agents_and_odd_text_are_kept_whole(start, database, re
 
 
 @pytest.mark.slow
-def test_bad_bodies_get_a_clear_refusal(start, report):
+def test_bad_bodies_are_rejected_with_a_reason(start, report):
     collector, good = start(), json.dumps(report("pass", "gpu1")).encode()
     deep = good[:-1] + b', "x": ' + b"[" * 200 + b"]" * 200 + b"}"
     packed = {"Content-Encoding": "gzip"}
@@ -94,7 +94,7 @@ def test_an_agents_token_posts_and_cannot_read(start, report, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "env", "complaint"),
+    ("arguments", "env", "message"),
     [
         (["--listen", "0.0.0.0:0"], {}, "beyond loopback"),
         ([], {"PREFLIGHT_POST_TOKENS": "a"}, "both post and read"),
@@ -103,13 +103,13 @@ def test_an_agents_token_posts_and_cannot_read(start, report, tmp_path):
     ],
 )
 @pytest.mark.slow
-def test_it_refuses_to_start_wrongly(tmp_path, arguments, env, complaint):
+def test_it_refuses_to_start_with_bad_options(tmp_path, arguments, env, message):
     result = run([PREFLIGHT, "collector", *arguments], cwd=tmp_path, env=env)
-    assert (result.code, complaint in result.stderr) == (2, True)
+    assert (result.code, message in result.stderr) == (2, True)
 
 
 @pytest.mark.slow
-def test_a_lenient_narrow_or_ancient_run_does_not_make_a_node_look_well(start, two_gpus, report):
+def test_a_warn_only_partial_or_old_run_does_not_make_a_node_look_healthy(start, two_gpus, report):
     collector = start()
     two_gpus.gpus[0]["ecc"] = 1
     for arguments in (["--warn-only"], ["--only", "system"]):

@@ -41,16 +41,22 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("--listen", default="127.0.0.1:8765", metavar="HOST:PORT", help="default: %(default)s")
     add("--db", metavar="URL", help="an SQLite file or a PostgreSQL URL (default: $PREFLIGHT_DB, else preflight.db)")
-    add("--post-token-file", metavar="FILE", help="agents' tokens, one to a line (default: $PREFLIGHT_POST_TOKENS)")
-    add("--read-token-file", metavar="FILE", help="people's tokens, one to a line (default: $PREFLIGHT_READ_TOKENS)")
-    add("--no-auth", action="store_true", help="listen beyond loopback with no tokens")
+    add("--post-token-file", metavar="FILE", help="tokens for posting, one per line (default: $PREFLIGHT_POST_TOKENS)")
+    add("--read-token-file", metavar="FILE", help="tokens for reading, one per line (default: $PREFLIGHT_READ_TOKENS)")
+    add("--no-auth", action="store_true", help="allow a non-loopback address without tokens")
     add("--tls-cert", metavar="FILE", help="serve HTTPS with this certificate chain")
     add("--tls-key", metavar="FILE", help="its key, if that is in another file")
-    add("--stale-after", type=_seconds, default="20m", metavar="TIME", help="default: %(default)s")
-    add("--keep-reports", type=_count, default=100, metavar="N", help="for each node (default: %(default)s)")
-    add("--keep-for", type=_seconds, default="30d", metavar="TIME", help="default: %(default)s")
-    add("--webhook", metavar="URL", help="gets each change of a node's state (default: $PREFLIGHT_WEBHOOK)")
-    add("--workers", type=_count, default=2, metavar="N", help="processes, of about 110 MB (default: %(default)s)")
+    add(
+        "--stale-after",
+        type=_seconds,
+        default="20m",
+        metavar="TIME",
+        help="a node is stale after this long without a report (default: %(default)s)",
+    )
+    add("--keep-reports", type=_count, default=100, metavar="N", help="reports to keep per node (default: %(default)s)")
+    add("--keep-for", type=_seconds, default="30d", metavar="TIME", help="retention period (default: %(default)s)")
+    add("--webhook", metavar="URL", help="post each change of a node's state here (default: $PREFLIGHT_WEBHOOK)")
+    add("--workers", type=_count, default=2, metavar="N", help="processes, about 110 MB each (default: %(default)s)")
     add("--config", metavar="FILE", help="a config that names the plug-ins that the nodes use")
 
 
@@ -69,10 +75,10 @@ def _listen(address: str, protected: bool) -> socket.socket:
     if not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
         raise UsageError(f"--listen: expected HOST:PORT, as in 0.0.0.0:8765, not {address!r}")
     try:
-        family, *_, place = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
-        if not (protected or ipaddress.ip_address(place[0]).is_loopback):
+        family, *_, sockaddr = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
+        if not (protected or ipaddress.ip_address(sockaddr[0]).is_loopback):
             raise UsageError(f"--listen {address} is beyond loopback: set post and read tokens, or pass --no-auth")
-        listener = socket.create_server(place, family=family, backlog=2048)
+        listener = socket.create_server(sockaddr, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise UsageError(f"--listen {address}: {error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -119,7 +125,7 @@ def run(options: argparse.Namespace) -> tuple[str, int]:
     # Loading plug-ins forks, so it comes before any thread or connection.
     registry = load_plugins(options.config or os.devnull)
     for probe in registry.probes.values():
-        with suppress(Exception):  # facts that pydantic cannot read are then unregistry, and stop nothing else
+        with suppress(Exception):  # facts that pydantic cannot read will be unknown; the rest still works
             adapter(probe.facts)
     database = Database(options.db or os.environ.get("PREFLIGHT_DB") or "preflight.db")
     store = Store(database, registry, notifying=bool(webhook))

@@ -33,7 +33,7 @@ def add_arguments(parser: Parser) -> None:
     add("--finding", metavar="ID", help="only nodes with this finding")
     shown = parser.add_mutually_exclusive_group().add_argument
     shown("--json", action="store_true", help="as JSON")
-    shown("--hosts", choices=("fit", "unfit"), help="only those names, with commas: sbatch --exclude=$(...)")
+    shown("--hosts", choices=("fit", "unfit"), help="only those names, comma-separated: sbatch --exclude=$(...)")
     add("--token-file", metavar="FILE", help="a read token (default: $PREFLIGHT_TOKEN)")
     add("--ca-file", metavar="FILE", help="the certificate authorities to trust")
 
@@ -90,7 +90,7 @@ def _host_list(nodes: list[dict[str, Any]]) -> str:
     """Joins the names with commas. The list goes into a command line, so it leaves out any that is not a host name."""
     names = [node["name"] for node in nodes if re.fullmatch(r"\w[\w.-]*", node["name"], re.ASCII)]
     if len(names) < len(nodes):
-        say(f"warning: left out {plural(len(nodes) - len(names), 'node')} whose name is no host name; see --json")
+        say(f"warning: left out {plural(len(nodes) - len(names), 'node')} with an invalid host name; see --json")
     return ",".join(names) + "\n"
 
 

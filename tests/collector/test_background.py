@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def webhook():
-    """It refuses its first call."""
+    """Yields the URL of a webhook and the list of its calls. It answers the first call with 503."""
     calls = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -26,7 +26,7 @@ def webhook():
         server.shutdown()
 
 
-def test_two_replicas_tell_each_change_once_and_in_order(start, database, report, webhook):
+def test_two_replicas_send_each_change_once_and_in_order(start, database, report, webhook):
     url, calls = webhook
     with ThreadPoolExecutor(8) as pool:
         replicas = list(pool.map(lambda _: start("--db", database, "--webhook", url, "--stale-after", "4s"), range(2)))
