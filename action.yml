@@ -24,7 +24,7 @@ runs:
   steps:
     - id: gate
       shell: bash
-      # The inputs arrive as variables, so that nothing in them is read as shell.
+      # The inputs are passed as environment variables, so that the shell never runs anything in them.
       env:
         INPUT_REQUIRE: ${{ inputs.require }}
         INPUT_PROFILE: ${{ inputs.profile }}
@@ -33,7 +33,7 @@ runs:
       run: |
         work=$(mktemp -d "$RUNNER_TEMP/preflight.XXXXXX")
         if ! preflight=$(command -v preflight); then
-          # A virtualenv that never gets onto PATH leaves the job's Python as it is.
+          # The virtualenv is not added to PATH, so the job's Python is unchanged.
           python3 -m venv "$work/venv"
           "$work/venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
           preflight=$work/venv/bin/preflight

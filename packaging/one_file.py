@@ -1,4 +1,4 @@
-"""Where the one-file build starts. It takes the packer's traces out of the environment, since preflight judges that."""
+"""The entry point of the one-file build. It undoes PyInstaller's changes to the environment, which preflight checks."""
 
 import os
 

@@ -1,4 +1,7 @@
-"""`@pytest.mark.preflight("gpus>=2")`. It lives outside the preflight package, so that unused it imports nothing."""
+"""The pytest plug-in for `@pytest.mark.preflight("gpus>=2")`.
+
+It is outside the preflight package, so that a run with no marked test does not import that package.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,11 @@ Needs = tuple[str, ...]
 
 
 class _State:
-    """Not in pytest's stash, which would break every run under a pytest before 7."""
+    """The plug-in's state for one run. It is not in `config.stash`, which pytest lacks before version 7."""
 
     def __init__(self) -> None:
-        #: For each set of needs: the kind of trouble (unfit or error) and its reason, or None.
-        self.troubles: dict[Needs, tuple[str, str] | None] = {}
+        #: For each set of requirements: the kind of problem ("unfit" or "error") and its reason, or None if it is met.
+        self.problems: dict[Needs, tuple[str, str] | None] = {}
         self.own_report = ""
         #: The ids of the tests that this plug-in has failed.
         self.failed: set[str] = set()
@@ -43,7 +46,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    """Under xdist, the first worker to get there probes for all."""
+    """Gives every xdist worker the same report path. The first to lock that file probes the machine for all."""
     node.workerinput["preflight_report"] = _report_path(node.config)
 
 
@@ -64,16 +67,16 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 
 def _needs(item: pytest.Item) -> Needs | None:
     marks = list(item.iter_markers("preflight"))
-    # A keyword is a mistake, and must not pass as a mark that needs nothing.
+    # A keyword argument is a mistake. It becomes an invalid requirement, so that it is not silently ignored.
     texts = [text for mark in marks for text in (*map(str, mark.args), *(f"{key}=..." for key in mark.kwargs))]
     return tuple(dict.fromkeys(texts)) if marks else None
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    """Before any test has had the chance to take a GPU."""
+    """Checks the requirements of all marked tests, before any test can occupy a GPU."""
     wanted = list(dict.fromkeys(needs for item in session.items if (needs := _needs(item)) is not None))
     if wanted and not session.config.option.collectonly:
-        _state(session.config).troubles = dict(_judge(session.config, wanted))
+        _state(session.config).problems = dict(_judge(session.config, wanted))
 
 
 def _probe(wanted: list[Needs], config: str | None) -> Report:
@@ -100,18 +103,18 @@ def _judge(config: pytest.Config, wanted: list[Needs]) -> Iterator[tuple[Needs, 
     import preflight
     from preflight.publish.formats import render
 
-    path, named = _report_path(config), config.getoption("preflight_config")
+    path, config_file = _report_path(config), config.getoption("preflight_config")
     with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as shared:
         fcntl.flock(shared, fcntl.LOCK_EX)
         try:
             if not os.path.getsize(path):
-                shared.write(render("json", _probe(wanted, named)))
+                shared.write(render("json", _probe(wanted, config_file)))
         except preflight.PreflightError as error:
             yield from ((needs, ("error", str(error))) for needs in wanted)
             return
     for needs in wanted:
         try:
-            preflight.require(*needs, saved_report=path, config=named)
+            preflight.require(*needs, saved_report=path, config=config_file)
             yield needs, None
         except preflight.PreflightError as error:
             yield needs, ("unfit" if isinstance(error, preflight.NotFit) else "error", str(error))
@@ -119,8 +122,8 @@ def _judge(config: pytest.Config, wanted: list[Needs]) -> Iterator[tuple[Needs, 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     needs = _needs(item)
-    if needs is not None and (trouble := _state(item.config).troubles[needs]):
-        kind, reason = trouble
+    if needs is not None and (problem := _state(item.config).problems[needs]):
+        kind, reason = problem
         if kind == "error" or item.config.getoption("preflight_fail"):
             _state(item.config).failed.add(item.nodeid)
             pytest.fail(f"preflight: {reason}", pytrace=False)
@@ -129,7 +132,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
-    """An xfail mark must not swallow our failure."""
+    """Keeps a failure from this plug-in a failure, even if the test is marked xfail."""
     report = (yield).get_result()
     if hasattr(report, "wasxfail") and call.when == "setup" and item.nodeid in _state(item.config).failed:
         del report.wasxfail

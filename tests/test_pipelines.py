@@ -88,5 +88,5 @@ def test_horovod_on_travis(machine):
     assert unmet(machine.shell(step, MPI="openmpi")) == ["mpi.flavor==openmpi"]
 
 
-def test_a_cuda_wheel_with_no_gpu_stops_nobody(machine):
+def test_a_cuda_wheel_with_no_gpu_passes(machine):
     assert machine.run("--python", python_of("old"), "-r", "torch").quiet

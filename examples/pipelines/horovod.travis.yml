@@ -1,4 +1,4 @@
-# The first step of Horovod's Travis job. It has a CUDA wheel and no GPU, and must pass: nothing asks for one.
+# The first step of Horovod's Travis job. It has a CUDA wheel and no GPU, and must pass: nothing requires a GPU.
 language: python
 env:
   - MPI=openmpi

@@ -7,7 +7,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           submodules: true
-      # With preflight as a submodule; a published copy is OWNER/REPOSITORY@REF.
+      # This uses preflight as a submodule. For a published copy, write OWNER/REPOSITORY@REF.
       - uses: ./preflight
         with:
           require: |

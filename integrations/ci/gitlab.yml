@@ -4,7 +4,7 @@ gpu-tests:
     - preflight --require 'gpus>=2,shm>=1G' --node-fault-exit 75 --output junit=preflight.xml
   script:
     - pytest
-  # A broken runner gets the job tried again; a job that asks for too much does not.
+  # The job is retried if the runner is broken, but not if it asks for more than the runner has.
   retry:
     max: 2
     exit_codes: 75

@@ -28,7 +28,7 @@ spec:
               done
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            # Every GPU and the driver's libraries, without taking a GPU from the scheduler.
+            # Exposes every GPU and the driver's libraries, without taking a GPU from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
           securityContext:
             privileged: true # for the kernel log and the host's device nodes

@@ -3,7 +3,7 @@ kind: Job
 metadata:
   name: train
 spec:
-  # A broken node gets the pod tried again; a pod that asks for the wrong thing fails the job at once.
+  # The pod is retried if the node is broken. If its requirements are wrong, the job fails at once.
   podFailurePolicy:
     rules:
       - action: FailJob
@@ -17,7 +17,7 @@ spec:
           command: [cp, /usr/local/bin/preflight, /tools/]
           volumeMounts:
             - {name: tools, mountPath: /tools}
-        # The job's own image, GPUs and mounts, since those are what is judged.
+        # This uses the job's own image, GPUs and mounts, since those are what preflight must check.
         - name: preflight
           image: &image registry.example/train:1.0
           command: [/tools/preflight]

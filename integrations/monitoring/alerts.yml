@@ -18,7 +18,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "preflight cannot check {{ $labels.instance }}; its driver may be hung"
-      # node_exporter serves the last file for ever, so a cron that died looks healthy but for this.
+      # node_exporter keeps serving the last file, so without this alert a dead cron job would look healthy.
       - alert: PreflightStopped
         expr: time() - preflight_last_run_timestamp_seconds > 20 * 60
         labels: {severity: warning}

@@ -4,8 +4,8 @@ HOSTILE = 'x\n::error::forged ##[error]a ##vso[task.complete]b %0A|<b>&"\\ \x1b[
 
 
 @pytest.fixture
-def troubled(two_gpus):
-    """A run with a failure, a warning and something met, whose failure quotes hostile text from the machine."""
+def failing(two_gpus):
+    """A machine that gives a failure, a warning and a met requirement. The failure quotes hostile text."""
     (two_gpus.add_python() / "hostile.py").write_text(f"raise ImportError({HOSTILE!r})")
     two_gpus.gpus[1].update(remap_pending=1, uuid=two_gpus.gpus[1]["uuid"] + '"\\|}')
     two_gpus.configure("require = ['import:hostile', 'gpus>=2']")

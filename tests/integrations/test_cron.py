@@ -26,7 +26,7 @@ def test_systemd_accepts_the_units(machine):
 
 
 @pytest.mark.slow
-def test_runs_take_turns(machine):
+def test_runs_do_not_overlap(machine):
     machine.path("/run").mkdir()
     log = machine.work / "log"
     machine.add_command("hl-smi", f'[ "$1" = -Q ] && echo in >>{log} && sleep 0.3 && echo out >>{log}')
@@ -34,7 +34,7 @@ def test_runs_take_turns(machine):
     assert ([process.wait() for process in runs], log.read_text().split()) == ([0] * 3, ["in", "out"] * 3)
 
 
-def test_a_run_that_never_gets_its_turn_could_not_tell(machine):
+def test_a_run_that_never_gets_the_lock_exits_3(machine):
     with open(machine.work / "lock", "w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         result = machine.run("--lock", "lock", "--timeout", "1")
@@ -48,7 +48,7 @@ def test_a_lock_never_overwrites_another_file(machine):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first_ends", ["by its deadline", "by SIGKILL"])
-def test_a_stuck_worker_is_reported_and_none_is_sent_after_it(machine, first_ends):
+def test_a_stuck_worker_is_reported_and_no_other_is_started(machine, first_ends):
     machine.path("/run").mkdir()
     dead, prefix = dead_mount(machine)
     machine.add_command("hl-smi", f"echo >>{machine.work}/started; exec cat {dead}/device")

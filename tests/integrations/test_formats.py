@@ -7,14 +7,14 @@ from markdown_it import MarkdownIt
 
 
 def github_commands(log):
-    """What the runner acts on: :: after any indentation, and ##[ anywhere."""
+    """Returns the lines that GitHub's runner takes as commands: :: after any indentation, and ##[ anywhere."""
     return [line for line in re.split("[\r\n]", log) if line.lstrip().startswith("::") or "##[" in line]
 
 
-def test_github_is_chosen_by_itself_and_gets_annotations_and_a_summary(troubled):
-    summary = troubled.work / "summary"
+def test_github_is_detected_and_gets_annotations_and_a_summary(failing):
+    summary = failing.work / "summary"
     summary.write_text("an earlier step\n")
-    result = troubled.run(GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY=str(summary))
+    result = failing.run(GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY=str(summary))
     error, warning = github_commands(result.stdout + result.stderr)
     assert (result.code, "%250A" in error, "%0Afix: " in error) == (1, True, True)
     assert error.startswith("::error title=preflight%3A import%3Ahostile::")
@@ -27,8 +27,8 @@ def test_a_summary_that_cannot_be_written_only_warns(two_gpus):
     assert (result.code, "summary was not written" in result.stderr) == (0, True)
 
 
-def test_azure_is_chosen_by_itself(troubled):
-    result = troubled.run(TF_BUILD="True", AGENT_TEMPDIRECTORY=str(troubled.work))
+def test_azure_is_detected(failing):
+    result = failing.run(TF_BUILD="True", AGENT_TEMPDIRECTORY=str(failing.work))
     commands = re.findall(r"##vso\[([^\]]*)\](.*)", result.stdout)
     assert [name for name, _ in commands] == [
         "task.logissue type=error",
@@ -36,23 +36,23 @@ def test_azure_is_chosen_by_itself(troubled):
         "task.uploadsummary",
     ]
     assert (result.stdout.count("##vso["), "%AZP250A" in commands[0][1]) == (3, True)
-    assert "import&#58;hostile" in (troubled.work / commands[2][1]).read_text()
+    assert "import&#58;hostile" in (failing.work / commands[2][1]).read_text()
 
 
-def test_json_stays_json_inside_a_ci_system(troubled):
-    result = troubled.run("--json", GITHUB_ACTIONS="true", TF_BUILD="True")
+def test_json_stays_json_inside_a_ci_system(failing):
+    result = failing.run("--json", GITHUB_ACTIONS="true", TF_BUILD="True")
     assert "##vso[task.complete]" in json.loads(result.stdout)["requirements"][0]["reason"]
     assert "##" not in result.stdout
 
 
 @pytest.mark.parametrize("name", ["text", "markdown", "junit", "prometheus", "nagios", "npd", "line"])
-def test_no_format_carries_a_command_or_an_escape(troubled, name):
-    output = troubled.run("--format", name).stdout
+def test_no_format_carries_a_command_or_an_escape(failing, name):
+    output = failing.run("--format", name).stdout
     assert (bool(output), github_commands(output), re.findall("##vso|\x1b", output)) == (True, [], [])
 
 
-def test_junit_through_a_real_parser(troubled):
-    (suite,) = JUnitXml.fromstring(troubled.run("--format", "junit").stdout.encode())
+def test_junit_through_a_real_parser(failing):
+    (suite,) = JUnitXml.fromstring(failing.run("--format", "junit").stdout.encode())
     results = {case.name: [type(result).__name__ for result in case.result] for case in suite}
     assert results == {
         "gpus>=2": [],
@@ -63,13 +63,13 @@ def test_junit_through_a_real_parser(troubled):
     assert (suite.tests, suite.failures, '<b>&"' in list(suite)[1].result[0].message) == (4, 2, True)
 
 
-def test_junit_is_not_green_when_preflight_could_not_tell(two_gpus):
+def test_junit_is_not_green_when_the_verdict_is_unknown(two_gpus):
     two_gpus.nvidia["fail_nvml"] = "crash"
     assert JUnitXml.fromstring(two_gpus.run("--format", "junit").stdout.encode()).errors == 1
 
 
-def test_markdown_through_a_real_parser(troubled):
-    html = MarkdownIt().enable("table").render(troubled.run("--format", "markdown").stdout)
+def test_markdown_through_a_real_parser(failing):
+    html = MarkdownIt().enable("table").render(failing.run("--format", "markdown").stdout)
     assert set(re.findall(r"<(\w+)", html)) == {"h3", "p", "table", "thead", "tbody", "tr", "th", "td"}
     cause = re.findall("<td>(.*)</td>", html)[3]
     assert "%0A|&lt;b&gt;&amp;" in cause
@@ -93,8 +93,8 @@ def test_the_verdict_and_not_the_exit_code_starts_the_command(two_gpus):
     assert (result.code, "started" in result.stdout) == (1, False)
 
 
-def test_the_short_formats_fit_their_hosts(troubled):
-    nagios, npd, line = (troubled.run("--format", name).stdout for name in ("nagios", "npd", "line"))
+def test_the_short_formats_fit_their_consumers(failing):
+    nagios, npd, line = (failing.run("--format", name).stdout for name in ("nagios", "npd", "line"))
     status, performance = nagios.splitlines()[0].split("|")
     assert (status.startswith("PREFLIGHT CRITICAL - import:hostile"), nagios.count("|")) == (True, 1)
     assert re.fullmatch(r" fail=1 unknown=0 warn=1 time=[0-9.]+s", performance)
@@ -111,6 +111,6 @@ def test_a_node_fault_can_have_its_own_exit_code(two_gpus):
 
 @pytest.mark.slow
 def test_the_line_names_a_hung_probe_even_through_a_requirement(two_gpus):
-    """Slurm's health check goes by that."""
+    """The Slurm health check script looks for that id."""
     two_gpus.nvidia["fail_nvml"] = "hang"
     assert "[probe.timeout]" in two_gpus.run("--node", "--timeout", "3", "--format", "line", "-r", "gpus>=2").stdout

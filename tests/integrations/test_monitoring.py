@@ -11,15 +11,15 @@ from rig.servers import answers, free_port
 
 
 @pytest.mark.slow
-def test_promtool_and_node_exporter_accept_the_textfile(troubled):
-    troubled.run("--output", "prometheus=preflight.prom")
-    checked = run([tool("promtool"), "check", "metrics"], input=(troubled.work / "preflight.prom").read_text())
+def test_promtool_and_node_exporter_accept_the_textfile(failing):
+    failing.run("--output", "prometheus=preflight.prom")
+    checked = run([tool("promtool"), "check", "metrics"], input=(failing.work / "preflight.prom").read_text())
     assert (checked.code, checked.stderr) == (0, "")
     address = f"127.0.0.1:{free_port()}"
     options = [
         "--collector.disable-defaults",
         "--collector.textfile",
-        f"--collector.textfile.directory={troubled.work}",
+        f"--collector.textfile.directory={failing.work}",
     ]
     with subprocess.Popen([tool("prometheus-node-exporter"), f"--web.listen-address={address}", *options]) as exporter:
         try:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def packed(two_gpus):
+def bundled(two_gpus):
     two_gpus.program = one_file()
     return two_gpus
 
@@ -49,13 +49,13 @@ def test_it_runs_as_nobody_with_no_network_in_an_image_that_is_only_glibc_2_17_a
     assert {probe["status"] for probe in report["probes"].values()} == {"ok", "absent", "skipped"}
 
 
-def test_nothing_inside_asks_for_a_newer_glibc(packed):
-    listing = packed.run(
+def test_nothing_inside_needs_a_newer_glibc(bundled):
+    listing = bundled.run(
         "--",
         "/bin/sh",
         "-c",
         "find . -name '*.so*' -type f | xargs objdump -T",
-        TMPDIR=str(packed.work),
+        TMPDIR=str(bundled.work),
         PATH="/usr/bin",
     )
     needed = {tuple(map(int, version.split("."))) for version in re.findall(r"GLIBC_([0-9.]+)", listing.stdout)}
@@ -63,31 +63,31 @@ def test_nothing_inside_asks_for_a_newer_glibc(packed):
 
 
 @pytest.mark.parametrize("library_path", [None, "/opt/a:/opt/b"])
-def test_the_job_gets_the_environment_that_it_would_have_had(packed, library_path):
+def test_the_job_gets_the_environment_that_it_would_have_had(bundled, library_path):
     env = {"PATH": "/usr/bin", "LANG": "C.UTF-8"} | ({} if library_path is None else {"LD_LIBRARY_PATH": library_path})
     output = subprocess.check_output([one_file(), "--quiet", "--only", "cpu", "--", "env"], env=env, text=True)
     assert dict(line.split("=", 1) for line in output.splitlines()) == env
 
 
-def test_its_own_libraries_are_not_what_the_loader_finds(packed):
+def test_its_own_libraries_are_not_what_the_loader_finds(bundled):
     """A plug-in stands in for a driver that needs a library of which the one file has a copy."""
-    (packed.work / "look.py").write_text(
+    (bundled.work / "look.py").write_text(
         "import ctypes\nfrom preflight import probe, record\n@record\nclass Maps:\n    text: str\n"
         "@probe('maps', Maps)\ndef read(host, facts):\n"
         "    ctypes.CDLL('libexpat.so.1'); ctypes.CDLL('libstdc++.so.6')\n"
         "    return Maps(host.local.read('/proc/self/maps'))"
     )
-    packed.configure("plugins = 'look.py'")
-    result = packed.require("gpus==2")
+    bundled.configure("plugins = 'look.py'")
+    result = bundled.require("gpus==2")
     loaded = set(re.findall(r"\S+/lib(?:expat|stdc\+\+|gcc_s)\.so", result.facts("maps")["text"]))
     assert (result.code, len(loaded), [path for path in loaded if "_MEI" in path]) == (0, 3, [])
-    assert result.facts("environment")["variables"]["LD_LIBRARY_PATH"] == str(packed.lib)
+    assert result.facts("environment")["variables"]["LD_LIBRARY_PATH"] == str(bundled.lib)
 
 
-def test_exercises_and_the_other_commands(packed):
-    packed.add_tool("mpirun", "mpirun.mpich")
-    assert packed.run("--python", python_of("old"), "-r", "allreduce:gloo,mpi.ranks>=2", "--format", "junit").code == 0
+def test_exercises_and_the_other_commands(bundled):
+    bundled.add_tool("mpirun", "mpirun.mpich")
+    assert bundled.run("--python", python_of("old"), "-r", "allreduce:gloo,mpi.ranks>=2", "--format", "junit").code == 0
     assert "fallen off the bus" in run([one_file(), "explain", "Xid 79"]).stdout
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        assert "refused" in packed.run("--post", f"https://127.0.0.1:{unused.getsockname()[1]}").stderr
+        assert "refused" in bundled.run("--post", f"https://127.0.0.1:{unused.getsockname()[1]}").stderr

@@ -83,7 +83,7 @@ def test_the_mark_skips_with_the_reason_and_probes_once(two_gpus, arguments):
     assert ((two_gpus.work / "probed").read_text(), list(two_gpus.lib.glob("preflight*"))) == ("\n", [])
 
 
-def test_under_the_option_it_fails_instead(two_gpus):
+def test_preflight_fail_fails_instead_of_skipping(two_gpus):
     result = run_pytest(two_gpus, TESTS.replace("class ", "@pytest.mark.xfail\nclass "), "--preflight-fail")
     assert (result.code, "2 passed, 1 error" in result.stdout) == (1, True)
 
@@ -93,6 +93,6 @@ def test_a_misspelt_requirement_never_skips(two_gpus):
     assert (result.code, "did you mean gpus" in result.stdout, "2 passed, 1 error" in result.stdout) == (1, True, True)
 
 
-def test_unused_it_imports_nothing(machine):
+def test_preflight_is_not_imported_without_a_marked_test(machine):
     source = "import sys\ndef test_it(): assert [m for m in sys.modules if 'preflight' in m] == ['pytest_preflight']"
     assert run_pytest(machine, source).code == 0

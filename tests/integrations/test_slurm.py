@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @contextmanager
 def slurm(machine, health_check_interval):
-    """Gives a function that runs a shell line on the node."""
+    """Starts a one-node cluster, and yields a function that runs a shell line on the node."""
     need_namespaces()
     tool("slurmctld")
     machine.install_command()
@@ -43,7 +43,7 @@ def set_gpu(machine, **values):
     machine.save()
 
 
-def test_the_prolog_drains_for_a_node_fault_alone(two_gpus):
+def test_the_prolog_drains_only_for_a_node_fault(two_gpus):
     with slurm(two_gpus, health_check_interval=0) as on_node:
         set_gpu(two_gpus, remap_pending=1, used=70 * 2**30, pid=4242)
         assert on_node("CUDA_VISIBLE_DEVICES=9 srun echo ran").stdout == "ran\n"
@@ -56,7 +56,7 @@ def test_the_prolog_drains_for_a_node_fault_alone(two_gpus):
         assert eventually(lambda: state(on_node) == "drain Prolog error")
 
 
-def test_the_health_check_drains_and_resumes_only_its_own(two_gpus):
+def test_the_health_check_drains_and_resumes_but_leaves_a_manual_drain(two_gpus):
     with slurm(two_gpus, health_check_interval=1) as on_node:
         set_gpu(two_gpus, ecc=1)
         assert eventually(lambda: state(on_node).startswith("drain preflight: FAIL GPU 1"))

@@ -1,4 +1,4 @@
-"""Compiles stand-ins, once for each distinct source."""
+"""Compiles the C libraries that stand in for drivers, and caches them by source."""
 
 import hashlib
 import os

@@ -22,7 +22,10 @@ def component(relative):
 
 
 def python_of(environment):
-    """torch: CPU torch, deepspeed, fairscale. old: Python 3.7, CUDA torch 1.11. horovod: with torch and TensorFlow."""
+    """Returns the interpreter of an installed environment.
+
+    torch: CPU torch, deepspeed, fairscale. old: Python 3.7, CUDA torch 1.11. horovod: with torch and TensorFlow.
+    """
     return component(f"{environment}/bin/python")
 
 
@@ -41,6 +44,6 @@ def need_namespaces():
 
 
 def captures(pattern):
-    """Parameters for a test over real tool output, which is not part of the repository."""
+    """Returns the parameters for a test over real tool output, which is not part of the repository."""
     found = [pytest.param(path, id=path.name) for path in sorted(CAPTURES.glob(pattern))]
     return found or [pytest.param(None, marks=pytest.mark.skip(reason="../shared/captures is absent"))]

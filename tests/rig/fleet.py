@@ -1,4 +1,4 @@
-"""Many nodes' reports, from a few real runs on staged machines."""
+"""Makes reports for many nodes from a few real runs on staged machines."""
 
 import json
 import os
@@ -18,7 +18,7 @@ CONDITIONS = {
 
 
 def node_reports(folder, staged=lambda folder, **options: Machine(folder).add_nvidia(8, **options)):
-    """For each condition of GPU 3, and for an old driver, the report of a --node run."""
+    """Returns the JSON report of a --node run for each condition of GPU 3, and for an old driver."""
     reports = {}
     for name, state in {**CONDITIONS, "old driver": {}}.items():
         machine = staged(folder / name.replace(" ", "-"), **({"driver": "550.144.03"} if name == "old driver" else {}))

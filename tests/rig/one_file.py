@@ -1,4 +1,4 @@
-"""The one-file build, made once for each state of the source."""
+"""Builds the one-file executable, and caches it until the source changes."""
 
 import fcntl
 import hashlib
