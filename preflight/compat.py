@@ -10,7 +10,7 @@ from types import ModuleType
 
 
 def keep_released_paths(package: str, moved: Mapping[str, Sequence[str]]) -> None:
-    """Makes each old module of `package` forward to the modules that now hold its names."""
+    """Makes each old module of `package` forward to the modules that now define its names."""
     sys.meta_path.append(_MovedModules(package, moved))
 
 

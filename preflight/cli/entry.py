@@ -1,4 +1,4 @@
-"""The entry point: picks the command, and turns every way in which it can end into an exit code."""
+"""The entry point: runs the chosen command, and turns its result, error or signal into an exit code."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def main(arguments: list[str] | None = None) -> int:
     except LockTimeout as error:
         return _fail_without_report(arguments, str(error), "unknown")
     except Interrupted as interrupt:
-        # Dying of the signal tells a calling shell to stop too. PID 1 cannot, and returns.
+        # Re-raising the signal makes a calling shell stop too. PID 1 is immune to it, and reaches the return.
         if interrupt.number != signal.SIGQUIT:
             signal.signal(interrupt.number, signal.SIG_DFL)
             os.kill(os.getpid(), interrupt.number)
@@ -44,7 +44,7 @@ def main(arguments: list[str] | None = None) -> int:
     except SystemExit:
         raise
     except BaseException as error:
-        # Python's own exit code for this is 1, which would blame the machine.
+        # Python's own exit code for this is 1, which would mean "not fit".
         debug.log_traceback("internal error")
         hint = "" if debug.is_enabled() else " (--debug shows the traceback)"
         message = f"could not tell, after an internal error: {error_message(error)}{hint}"
@@ -73,16 +73,16 @@ def _run_command(name: str, arguments: list[str]) -> int:
     return int(code)
 
 
-def _fail_without_report(arguments: list[str], message: str, why: str) -> int:
+def _fail_without_report(arguments: list[str], message: str, outcome: str) -> int:
     """Prints the message, also on stdout for a monitor that reads only that, and returns the format's exit code."""
     say(message)
-    # The arguments may be what could not be parsed, so the format is searched for.
+    # Parsing the arguments may be what failed, so --format is found by a text search.
     named = re.search(r"--format[= ](\w+)", " ".join(arguments).lower().partition(" -- ")[0])
     format_name = named[1] if named and named[1] in FORMATS else "text"
     if render_error := getattr(load_format(format_name), "render_error", None):
         with suppress(OSError):
             write(1, render_error(message))
-    return exit_codes(format_name if render_error else "text")[why]
+    return exit_codes(format_name if render_error else "text")[outcome]
 
 
 def _exec_job(command: list[str]) -> int:

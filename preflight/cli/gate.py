@@ -16,7 +16,7 @@ from . import options, unquoted
 
 
 def run_gate(arguments: list[str], started: float) -> tuple[int, list[str]]:
-    """Checks the machine. Returns the exit code, and the command after `--` if that is now to be run."""
+    """Checks the machine. Returns the exit code, and the command after `--` if it should run."""
     job: list[str] = []
     if "--" in arguments:
         split = arguments.index("--")
@@ -46,6 +46,6 @@ def run_gate(arguments: list[str], started: float) -> tuple[int, list[str]]:
     code, passed = exit_code(publisher.format, report, settings.node_fault_exit), not EXIT_CODES[report.verdict]
     if not written and (passed or not code):
         return exit_codes(publisher.format)["usage"], []
-    if job and not passed:  # whatever the format, a job that did not run is no success
+    if job and not passed:  # whatever the format, the exit code is not 0 if the job did not run
         return code or EXIT_CODES[report.verdict], []
     return code, job

@@ -126,6 +126,7 @@ def settings(options: argparse.Namespace) -> Settings:
 
 
 def _probe_names(option: str, lists: list[str]) -> list[str]:
+    """Splits comma-separated lists of probes into names."""
     names = [name.strip() for text in lists for name in text.split(",") if name.strip()]
     if lists and not names:
         raise UsageError(f"{option}: the list of probes is empty")

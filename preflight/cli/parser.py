@@ -23,10 +23,10 @@ def load_command(name: str) -> ModuleType:
 
 
 class Parser(argparse.ArgumentParser):
-    """An ArgumentParser that has --debug, and raises UsageError in place of exiting."""
+    """An ArgumentParser that has --debug, and raises UsageError instead of exiting."""
 
     def __init__(self, prog: str, description: str, usage: str | None = None) -> None:
-        # A fixed width spares argparse the import of shutil. Abbreviations would break as options are added.
+        # With a fixed width, argparse does not import shutil. Abbreviations would break as options are added.
         super().__init__(
             prog,
             usage,

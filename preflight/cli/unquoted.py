@@ -11,7 +11,7 @@ from contextlib import suppress
 from ..config.requirements import QUOTING_HINT
 from ..model.errors import UsageError
 
-# One shell line creates its files within moments; we start a little later.
+# The redirections of one command line create their files almost together, shortly before preflight starts.
 _SAME_LINE_SECONDS = 2.0
 _JUST_WRITTEN_SECONDS = 10.0
 
@@ -19,22 +19,22 @@ _JUST_WRITTEN_SECONDS = 10.0
 def recover(arguments: list[str]) -> str | None:
     """Returns the requirement as the user typed it, if the shell has cut it short. Raises UsageError if unsure."""
     # Only an argument that ends without a comparison can have lost one.
-    cut = [text for text in arguments if not re.search(r"[<>=~]", text.rpartition(",")[2])]
-    if not cut:
+    incomplete = [text for text in arguments if not re.search(r"[<>=~]", text.rpartition(",")[2])]
+    if not incomplete:
         return None
     stdout = os.fstat(1)
     empty_files = _empty_files()
-    own = next((name for name, file in empty_files.items() if os.path.samestat(file, stdout)), "")
-    if own.startswith("="):
+    stdout_name = next((name for name, file in empty_files.items() if os.path.samestat(file, stdout)), "")
+    if stdout_name.startswith("="):
         fresh = [name for name, file in empty_files.items() if stdout.st_mtime - file.st_mtime < _SAME_LINE_SECONDS]
     else:
         fresh = [name for name, file in empty_files.items() if time.time() - file.st_mtime < _JUST_WRITTEN_SECONDS]
-    strays = sorted(name for name in fresh if name.startswith("=") or name == own)
-    if not strays:
+    redirected = sorted(name for name in fresh if name.startswith("=") or name == stdout_name)
+    if not redirected:
         return None
-    if strays == [own] and re.fullmatch("=.+", own) and len(arguments) == 1:
-        return f"{arguments[0]}>{own}"
-    files = " and ".join(map(repr, strays))
+    if redirected == [stdout_name] and re.fullmatch("=.+", stdout_name) and len(arguments) == 1:
+        return f"{arguments[0]}>{stdout_name}"
+    files = " and ".join(map(repr, redirected))
     raise UsageError(
         f"the shell seems to have turned part of a requirement into the file {files}; {QUOTING_HINT}: "
         "--require 'gpus>=2'"

@@ -26,6 +26,7 @@ from .stored import unpack
 
 
 def _storable(text: str) -> str:
+    """Escapes unprintable characters, such as NUL, which a database would reject."""
     return text if text.isprintable() else printable(text)
 
 

@@ -21,6 +21,7 @@ from .stored import compact
 
 _MAX_CAUSES = 20
 #: The tag of a node whose report comes from a run with --only, which may have skipped the probe that shows a fault.
+#: Its value is stored in databases, and must not change.
 PARTIAL_RUN = "|narrow|"
 
 
@@ -62,6 +63,7 @@ def read(measure: Measure, facts: Facts, argument: str) -> Any:
 
 
 def worst_problem(report: Report | None) -> str:
+    """Returns one line about the worst problem in a report, or "" if there is none."""
     if report is None:
         return "the report is of a newer schema; upgrade the collector to read it"
     return next((truncate(str(problem), 300) for problem in problems(report)), "")
@@ -85,6 +87,7 @@ def node_columns(registry: Registry, report: Report | None) -> tuple[dict[str, s
     tags = [tag("finding", name) for name in faults] + [tag("label", "=".join(pair)) for pair in report.labels.items()]
     tags += [PARTIAL_RUN] if any(probe.reason == reasons.NOT_SELECTED for probe in report.probes.values()) else []
     simple = (measure for measure in registry.measures.values() if not (measure.argument or measure.job_only))
+    # The key "" records which release computed the readings; another release computes them again.
     readings = {"": __version__, **{measure.name: read(measure, facts, "") for measure in simple}}
     columns = {
         "kind": summary.kind,

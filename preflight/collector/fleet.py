@@ -28,6 +28,8 @@ _MAX_NAMES = 20
 
 
 class Selection(NamedTuple):
+    """The filters that choose nodes. A node must match all that are set."""
+
     state: str | None = None
     name: str | None = None
     label: str | None = None
@@ -64,6 +66,7 @@ class Fleet:
         return self._select(selection, "since", "received", "problem", "model", "report_id")
 
     def page(self, selection: Selection, after: str, limit: int) -> list[dict[str, Any]]:
+        """Returns up to `limit` nodes, sorted by name, starting after the name `after`."""
         query = self._select_details(selection).where(nodes.c.name > after).order_by(nodes.c.name).limit(limit)
         return [row._asdict() for row in self._database.rows(query)]
 
@@ -81,6 +84,7 @@ class Fleet:
         return {state: found.get(state, 0) for state in STATES}
 
     def causes(self, selection: Selection) -> list[dict[str, Any]]:
+        """Returns each failure and warning with the nodes that have it, worst first. Stale nodes are left out."""
         groups: dict[tuple[str, str], tuple[str, list[str]]] = {}
         query = self._select(selection, "causes").where(nodes.c.causes != "[]").order_by(nodes.c.name)
         for name, state, causes in self._database.rows(query):
@@ -172,6 +176,7 @@ class Fleet:
                     yield printable(f"{requirement}: found {outcome.detail}")
 
     def body(self, report_id: str) -> bytes | None:
+        """Returns a report in its compressed, stored form, or None if there is none with this id."""
         rows = self._database.rows(sa.select(reports.c.body).where(reports.c.id == report_id))
         return rows[0].body if rows else None
 

@@ -120,6 +120,7 @@ def _last_degradation(fleet: Fleet, timeline: list[dict[str, Any]]) -> tuple[Any
 
 
 def _charts(history: list[dict[str, Any]]) -> list[Chart]:
+    """Returns an SVG line chart for each gauge in a node's reports, which must be oldest first."""
     series: dict[str, list[tuple[float, float]]] = {}
     for report in history:
         for title, value in report["gauges"].items():

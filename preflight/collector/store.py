@@ -56,6 +56,7 @@ class Store:
         return True
 
     def _update_node(self, connection: sa.Connection, name: str, new: dict[str, object]) -> None:
+        """Applies a report to its node's row, unless it is outdated, or is a partial run that could hide a fault."""
         old = connection.execute(_NODE, {"node": name}).first()
         if old is None and connection.execute(self._new_node, {**new, "name": name, "since": new["created"]}).rowcount:
             self.record_change(connection, name, "", "", new)
@@ -74,6 +75,7 @@ class Store:
     def record_change(
         self, connection: sa.Connection, name: str, old: str, previous_id: str, new: dict[str, object]
     ) -> None:
+        """Adds a state change to the node's history, and queues it for the webhook."""
         # A healthy node's first report does not trigger the webhook.
         notify = self._notifying and (old or new["state"] != "pass")
         row = {"node": name, "old": old, "new": new["state"], "at": new["created"], "notify_at": 0 if notify else None}

@@ -13,9 +13,9 @@ from .settings import Settings
 NODE_CONFIG = "/etc/preflight.toml"
 
 
-def load_config(named: str | None, node: bool, profile: str | None = None) -> Settings:
-    """Reads the named config, or else the default one. Returns default settings if there is none."""
-    path, text, table = _find(named, node)
+def load_config(given_path: str | None, node: bool, profile: str | None = None) -> Settings:
+    """Reads the given config, or else the default one. Returns default settings if there is none."""
+    path, text, table = _find(given_path, node)
     if not table and profile is None:
         return Settings()
     if not table:
@@ -26,22 +26,22 @@ def load_config(named: str | None, node: bool, profile: str | None = None) -> Se
     return validate(table, path, text, profile)
 
 
-def _find(named: str | None, node: bool) -> tuple[str, str, dict[str, Any]]:
+def _find(given_path: str | None, node: bool) -> tuple[str, str, dict[str, Any]]:
     """Returns the config file's path, its text, and preflight's table in it."""
     # --node often runs as root, and a config can name plug-ins: the current folder is not to be trusted.
     candidates = [NODE_CONFIG] if node else ["preflight.toml", "pyproject.toml"]
-    path = named if named is not None else next(filter(os.path.lexists, candidates), None)
+    path = given_path if given_path is not None else next(filter(os.path.lexists, candidates), None)
     if path is None:
         return "", "", {}
     text = read_text(path)
-    shared = os.path.basename(path) == "pyproject.toml"
-    if shared and named is None and "preflight" not in text:
+    is_pyproject = os.path.basename(path) == "pyproject.toml"
+    if is_pyproject and given_path is None and "preflight" not in text:
         return path, text, {}
     table = _parse(path, text)
-    if shared or "tool" in table:
+    if is_pyproject or "tool" in table:
         tools = table.get("tool")
         table = tools.get("preflight") if isinstance(tools, dict) else None
-        if table is None and shared and named is None:
+        if table is None and is_pyproject and given_path is None:
             return path, text, {}
         if not isinstance(table, dict):
             raise UsageError(f"{path}: there is no [tool.preflight] table")

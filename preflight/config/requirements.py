@@ -1,4 +1,4 @@
-"""Parses the requirement language: `NAME[:ARGUMENT] [OP VALUE]`, in comma lists."""
+"""Parses the requirement language: `NAME[:ARGUMENT] [OP VALUE]`, in comma-separated lists."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..plugin.extensions import Extensions
 QUOTING_HINT = "quote a requirement, or the shell takes > and < as redirections"
 
 _COMPARISON = r"(?P<op>[<>=!~]+)\s*(?P<value>[^<>=]*)"
-# A path may hold = and ~, so its comparison is the last one, and a value holds no slash.
+# A path may contain = and ~, so the comparison starts at the last operator, and its value cannot contain a slash.
 _PATH_AND_COMPARISON = r"(?P<argument>[^<>]*?)\s*(?P<comparison>[<>=!]+[^<>=/]*)?"
 _WORD_AND_COMPARISON = r"(?P<argument>[^<>=!~]*?)\s*(?P<comparison>[<>=!~].*)?"
 
@@ -30,9 +30,9 @@ def parse(
     keep_unknown: bool = False,
     extensions: Extensions | None = None,
 ) -> list[Requirement]:
-    """Parses one comma list. Raises UsageError, which starts with `place` if that is not empty.
+    """Parses a comma-separated list. Raises UsageError, prefixed with `place`: the option or file it came from.
 
-    With `keep_unknown`, a name that nothing defines is kept, to be judged unknown.
+    With `keep_unknown`, an undefined name is not an error: the requirement is kept, and its outcome will be unknown.
     """
     place = f"{place}: " if place else ""
     items = [item.strip() for item in re.split(r"[,\n]", text) if item.strip()]
@@ -75,6 +75,7 @@ def _parse_one(item: str, measures: Mapping[str, Measure], extensions: Extension
 
 
 def _split_argument(measure: Measure, rest: str) -> tuple[str, str]:
+    """Splits the text after a requirement's name into its argument and its comparison. Either may be empty."""
     if not rest.startswith(":"):
         if measure.argument and not measure.argument.optional:
             raise ValueError(f"write it as {measure.usage}")

@@ -14,14 +14,14 @@ from ..model.waivers import Waiver
 from .settings import Settings
 
 
-def _dotted(table: Any) -> Any:
+def _flatten(table: Any) -> Any:
     """Flattens nested tables into dotted names: TOML reads an unquoted `shm.min = 1` as a table in a table."""
     if not isinstance(table, dict):
         return table
     flat = {}
     for key, value in table.items():
         if isinstance(value, dict):
-            flat.update({f"{key}.{inner}": item for inner, item in _dotted(value).items()})
+            flat.update({f"{key}.{inner}": item for inner, item in _flatten(value).items()})
         elif isinstance(value, list) and all(isinstance(item, int) for item in value):
             flat[key] = ",".join(map(str, value))
         else:
@@ -30,7 +30,7 @@ def _dotted(table: Any) -> Any:
 
 
 _Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-_Table = Annotated[dict[str, str], BeforeValidator(_dotted)]
+_Table = Annotated[dict[str, str], BeforeValidator(_flatten)]
 _NonEmpty = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -82,12 +82,12 @@ class _Config(_Profile):
     profiles: dict[str, _Profile] = {}
 
     def with_profile(self, name: str) -> _Config:
-        """Applies a profile. Its lists and tables are added, except for `only`; its other values replace."""
+        """Applies a profile. Its lists and tables are merged in, except for `only`; its other values override."""
         profile, changes = self.profiles[name], {}
         for key in profile.model_fields_set:
             base, own = getattr(self, key), getattr(profile, key)
-            adds = key != "only" and isinstance(own, (list, dict))
-            changes[key] = own if not adds else base | own if isinstance(own, dict) else base + own
+            merges = key != "only" and isinstance(own, (list, dict))
+            changes[key] = own if not merges else base | own if isinstance(own, dict) else base + own
         return self.model_copy(update=changes)
 
 
@@ -109,7 +109,7 @@ def validate(table: dict[str, Any], path: str, text: str, profile: str | None) -
         return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(name))
 
     settings = Settings(**config.model_dump(exclude={"require", "waivers", "profiles"}), config_path=path)
-    settings.require = [(item, _place(path, text, f"[\"']{re.escape(item)}[\"']")) for item in config.require]
+    settings.require = [(item, _locate(path, text, f"[\"']{re.escape(item)}[\"']")) for item in config.require]
     settings.waivers = [Waiver(**waiver.model_dump(mode="json")) for waiver in config.waivers]
     settings.plugins = [relative_to_file(name) for name in config.plugins]
     settings.token_file = config.token_file and relative_to_file(config.token_file)
@@ -128,14 +128,14 @@ def _error_message(problem: Any, path: str, text: str) -> str:
     name = ".".join(str(part + 1) if isinstance(part, int) else part for part in location)
     if problem["type"] == "missing":
         return f"{path}: {name} is missing"
-    place = _place(path, text, rf"^[ \t]*\[*{re.escape(key).replace('_', '[-_]')}\b")
+    place = _locate(path, text, rf"^[ \t]*\[*{re.escape(key).replace('_', '[-_]')}\b")
     if problem["type"] == "extra_forbidden":
         known = (_Waiver if "waivers" in location else _Config).model_fields
         return f"{place}: there is no setting named {name}{did_you_mean(key, known)}"
     return f"{place}: {name}: {problem['msg']}"
 
 
-def _place(path: str, text: str, pattern: str) -> str:
+def _locate(path: str, text: str, pattern: str) -> str:
     """Returns PATH:LINE for the first match of the pattern, or the path alone."""
     start = max(text.find("[tool.preflight"), 0)
     match = re.compile(pattern, re.MULTILINE).search(text, start)

@@ -12,9 +12,9 @@ from ..plugin.host import Host
 
 @dataclass
 class Settings:
-    """What the config file and the command line say together."""
+    """The config file and the command line, merged."""
 
-    #: Each requirement list, with the place that it came from.
+    #: Each requirement list, with the option or the file and line that it came from.
     require: list[tuple[str, str]] = field(default_factory=list)
     timeout: float | None = None
     python: str | None = None

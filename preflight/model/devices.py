@@ -20,12 +20,12 @@ class DeviceId(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Its stable identity. The address comes first, since it is known even when the driver is down."""
+        """Its stable identity. The PCI address is preferred, since it is known even when the driver is down."""
         return (self.uuid if self.partition else self.address or self.uuid) or self.label
 
     @property
     def names(self) -> list[str]:
-        """Every name that a user may call it by."""
+        """All its names, any of which a waiver may use."""
         number = None if self.number is None else str(self.number)
         return list(dict.fromkeys(filter(None, (self.label, self.address, self.uuid, number))))
 

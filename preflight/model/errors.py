@@ -1,4 +1,4 @@
-"""The exceptions of preflight, and helpers that word them."""
+"""The exceptions of preflight, and helpers for their messages."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 
 class PreflightError(Exception):
-    """The root of every exception that preflight raises."""
+    """The base class of every exception that preflight raises."""
 
 
 class UsageError(PreflightError):
-    """A bad requirement, option or file. The message names the place and the cause."""
+    """A bad requirement, option or file. The message says where the mistake is, and what it is."""
 
 
 class LockTimeout(PreflightError):
@@ -49,7 +49,7 @@ class ProbeSkipped(ProbeIncomplete):
 
 
 class ProbeMissing(ProbeIncomplete):
-    """A saved report holds nothing usable from a probe."""
+    """A saved report has no usable facts from a probe."""
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
@@ -61,6 +61,6 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
 
 
 def error_message(error: BaseException) -> str:
-    """Words an exception for the user. Ours need no type name in front."""
+    """Formats an exception for the user. The type name is included unless it is one of preflight's own."""
     text = str(error) if isinstance(error, PreflightError) else f"{type(error).__name__}: {error}".removesuffix(": ")
     return text[:1000]

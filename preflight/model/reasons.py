@@ -8,7 +8,7 @@ NOT_REQUIRED = "not-required"  # it is slow, and no requirement needs it
 DEPENDENCY_SKIPPED = "dependency-skipped"
 UNDECIDED = "undecided"  # whether it is required depends on a probe that failed
 EARLIER_FAILURE = "earlier-failure"  # it is slow, and the run had already failed
-QUEUED = "queued"  # it is slow, and waits for its turn
+QUEUED = "queued"  # it is slow, and is queued behind other slow probes
 
 # A probe that failed.
 NOT_FINISHED = "not-finished"  # it has not answered yet, or was never started before the deadline

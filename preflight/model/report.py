@@ -1,4 +1,4 @@
-"""The report. docs/report.md describes the fields; new ones must have a default."""
+"""The dataclasses of the report. docs/report.md describes the fields; new ones must have a default."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 SCHEMA_VERSION = 1
 
-#: Holds the pid of the program that called preflight. Its own use of a GPU does not make that GPU busy.
+#: The environment variable with the pid of the calling program, whose own use of a GPU does not count as busy.
 CALLER_VARIABLE = "PREFLIGHT_CALLER"
 
 Severity = Literal["info", "warn", "fail"]
@@ -66,7 +66,7 @@ class Outcome:
 
 @dataclass
 class ProbeResult:
-    """What one probe read. After a timeout or a crash, `facts` holds what it had read until then."""
+    """What one probe read. After a timeout or a crash, `facts` has what it had read until then."""
 
     status: ProbeStatus
     duration_ms: int

@@ -24,8 +24,8 @@ class Requirement(NamedTuple):
     @property
     def lower_bound(self) -> float:
         """The smallest number that could meet it, or 0."""
-        asks_for_enough = self.op in (">=", "==", ">") and isinstance(self.wanted, (int, float))
-        return self.wanted + (self.op == ">") if asks_for_enough else 0
+        has_minimum = self.op in (">=", "==", ">") and isinstance(self.wanted, (int, float))
+        return self.wanted + (self.op == ">") if has_minimum else 0
 
     def __str__(self) -> str:
         return self.subject + self.op + self.typed

@@ -46,5 +46,6 @@ def report_from(document: object) -> Report:
 
 
 def why_not_a_report(error: ValidationError) -> str:
+    """Formats the first validation error as one line."""
     problem = error.errors()[0]
     return f"not a preflight report: {'.'.join(map(str, problem['loc'])) or 'top level'}: {problem['msg']}"

@@ -1,6 +1,6 @@
 """Fills in the fields that reports of release 0.1.0 lack.
 
-That release gave reasons only as sentences. They are frozen, and this is the one place that reads them.
+That release gave reasons only as messages. This is the only module that depends on their wording.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def _reason(result: ProbeResult) -> str:
 
 
 def _verdict_before_warn_only(report: Report) -> Verdict:
-    """Works it out from the requirements and findings. An unknown verdict with no requirement behind it is lost."""
+    """Derives the verdict from the requirements and findings. It is "unknown" only if a requirement is."""
     statuses = {outcome.status for outcome in report.requirements}
     if report.verdict != "warn":
         return report.verdict

@@ -1,4 +1,4 @@
-"""The kinds of value that a requirement compares: how each is typed, compared and shown."""
+"""The kinds of value that a requirement compares: how each is parsed, compared and shown."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Union
 
 Value = Union[bool, int, float, str]
 
-#: How facts spell a limit that is not set, as getrlimit does.
+#: The value in facts of a limit that is not set, as in getrlimit.
 UNLIMITED = -1
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
@@ -29,7 +29,7 @@ def plural(count: float, noun: str) -> str:
 
 
 def whole_number(text: str | None, base: int = 10) -> int | None:
-    """Parses an integer that a machine wrote. Returns None if it is damaged, or does not fit a 64-bit counter."""
+    """Parses an integer from sysfs or a tool. Returns None if it is malformed, or does not fit a 64-bit counter."""
     try:
         number = int(text or "", base)
     except ValueError:
@@ -38,7 +38,7 @@ def whole_number(text: str | None, base: int = 10) -> int | None:
 
 
 def duration(seconds: float) -> str:
-    """Words a length of time in one unit: 90 seconds, 3 hours."""
+    """Formats a duration in one unit: 90 seconds, 3 hours."""
     units = ((86400, "day"), (3600, "hour"), (60, "minute"))
     size, unit = next((step for step in units if seconds >= 2 * step[0]), (1, "second"))
     return plural(max(seconds, 0) // size, unit)
@@ -51,7 +51,7 @@ def version_numbers(version: str) -> tuple[int, ...]:
 
 
 class Kind:
-    """A kind of value. This base class is a yes or no; subclasses add comparisons."""
+    """A kind of value. This base class is a boolean flag; subclasses add comparisons."""
 
     name = "flag"
     operators: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Kind:
     example = ""
 
     def parse(self, text: str) -> Any:
-        """Parses the value that the user typed. Raises ValueError, worded for the user."""
+        """Parses the value that the user typed. Raises ValueError with a message for the user."""
         return text
 
     def holds(self, found: Any, op: str, wanted: Any) -> bool:
@@ -128,7 +128,7 @@ class _Size(_Number):
         return float(number)
 
     def at_least(self, found: float) -> str:
-        # Like machines differ a little in what the firmware and the driver keep for themselves.
+        # Identical machines differ a little in how much memory the firmware and the driver reserve.
         mebibytes = int(found if found % 2**26 == 0 else found * 0.97) >> 20
         return f"{mebibytes >> 10}G" if mebibytes >= 1024 else f"{mebibytes}M" if mebibytes > 0 else ""
 

@@ -23,10 +23,10 @@ class Waiver(NamedTuple):
         return any(fnmatch.fnmatchcase(name.lower(), self.host.lower()) for name in (host, host.partition(".")[0]))
 
     def covers(self, finding: Finding) -> bool:
-        """Says whether it is for this finding, on this device."""
+        """Says whether the waiver matches the finding's id and, if it names a device, the finding's device."""
         if finding.id != self.id:
             return False
-        # Without a device, the subject is matched. Plug-ins of 0.1.0 list a device's names there: "Card 1 (ADDRESS)".
+        # A finding with no device is matched by its subject, where plug-ins for 0.1.0 name one: "Card 1 (ADDRESS)".
         names = [finding.device, *finding.device_aliases] if finding.device else re.split("[(),]", finding.subject)
         return not self.device or _canonical(self.device) in map(_canonical, names)
 

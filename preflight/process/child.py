@@ -12,10 +12,10 @@ _EXIT_POLL_SECONDS = 0.0005
 
 
 class Child:
-    """A child process and the pipes that it writes to. Nothing here blocks, so a stuck child holds up nobody."""
+    """A child process and the pipes that it writes to. Nothing here blocks, so a stuck child cannot hang us."""
 
     def __init__(self, pid: int, max_bytes: Mapping[int, int | None]) -> None:
-        """`max_bytes` lists the pipes to read, each with how much of its latest output to keep."""
+        """Wraps a started process. `max_bytes` maps each pipe to how much of its latest output to keep."""
         self.pid = pid
         #: Set by `poll` once it has ended and its output has been read. Negative if a signal ended it.
         self.exit_code: int | None = None
@@ -36,7 +36,7 @@ class Child:
             os.close(self.open_pipes.popitem()[0])
 
     def peek_exit_code(self) -> int | None:
-        """Returns how it ended, if it has. It is not reaped, so its pid cannot be reused while we may signal it."""
+        """Returns its exit code, or None. It is not reaped, so its pid cannot be reused while we may signal it."""
         state = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         if state is None:
             return None
@@ -69,7 +69,7 @@ def poll(children: Sequence[Child], seconds: float) -> None:
 
 
 def describe_exit(code: int) -> str:
-    """Words an exit code as a clause: "exited with status 1"."""
+    """Describes an exit code as a clause: "exited with status 1"."""
     if code >= 0:
         return f"exited with status {code}"
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")

@@ -70,7 +70,7 @@ class Command(Child):
             for end in (stdin, stdout, stderr):
                 os.close(end)
         super().__init__(pid, {out: _MAX_OUTPUT_BYTES, err: _MAX_OUTPUT_BYTES})
-        #: What it has printed so far. A caller may remove what it has dealt with.
+        #: What it has printed so far. A caller may delete what it has processed.
         self.stdout, self.stderr = self.output[out], self.output[err]
 
     def __enter__(self) -> Command:

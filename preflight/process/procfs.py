@@ -6,7 +6,7 @@ import os
 import signal
 from contextlib import suppress
 
-_PF_EXITING = 0x4  # it has taken the signal, and is stuck on its way out
+_PF_EXITING = 0x4  # it has received the signal, and is stuck while exiting
 
 
 def is_uninterruptible(pid: int) -> bool:
@@ -15,10 +15,10 @@ def is_uninterruptible(pid: int) -> bool:
 
 
 def survivors_of_sigkill(groups: set[int]) -> dict[int, int]:
-    """Maps each of these process groups to a process in it that has been sent SIGKILL and still lives, if any."""
+    """Maps each of these process groups to a process in it that has been sent SIGKILL and is still alive, if any."""
     found = {}
     alive = set(filter(_group_exists, groups))
-    for pid in _numbered("/proc") if alive else ():
+    for pid in _numeric_entries("/proc") if alive else ():
         after_name = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
         if after_name and int(after_name[2]) in alive:
             threads = _threads(pid)
@@ -31,12 +31,12 @@ def survivors_of_sigkill(groups: set[int]) -> dict[int, int]:
 
 def _threads(pid: int) -> list[dict[str, str]]:
     """Returns the fields of each thread's status file."""
-    texts = (_read(f"/proc/{pid}/task/{thread}/status") for thread in _numbered(f"/proc/{pid}/task"))
+    texts = (_read(f"/proc/{pid}/task/{thread}/status") for thread in _numeric_entries(f"/proc/{pid}/task"))
     return [dict(line.partition(":\t")[::2] for line in text.splitlines()) for text in texts]
 
 
 # A process may end at any moment, so what cannot be read counts as empty.
-def _numbered(folder: str) -> list[int]:
+def _numeric_entries(folder: str) -> list[int]:
     with suppress(OSError):
         return [int(name) for name in os.listdir(folder) if name.isdecimal()]
     return []

@@ -18,7 +18,7 @@ class Interrupted(BaseException):
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Holds the stop signals back until the block ends."""
+    """Blocks the stop signals until the block ends."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     try:
         # A signal that came just before is raised by this very call, with the mask already set.
@@ -30,12 +30,12 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def signals_raised() -> Iterator[None]:
-    """Raises Interrupted for each stop signal, so that workers are stopped on the way out."""
+    """Raises Interrupted for each stop signal, so that clean-up code stops the workers."""
 
     def interrupt(number: int, _frame: object) -> None:
         raise Interrupted(number)
 
-    # An inherited SIG_IGN for SIGCHLD would hide how children end. One for SIGHUP is nohup's, and stays.
+    # An inherited SIG_IGN for SIGCHLD would hide children's exit codes. For a stop signal it is kept, as under nohup.
     before = {signal.SIGCHLD: signal.signal(signal.SIGCHLD, signal.SIG_DFL)}
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -48,5 +48,5 @@ def signals_raised() -> Iterator[None]:
 
 
 def ignore_sigterm() -> None:
-    """Lets a worker finish a short write that would leave a partial file. SIGKILL still follows at the deadline."""
+    """Ignores SIGTERM, so that a worker can finish writing a file. SIGKILL still follows at the deadline."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

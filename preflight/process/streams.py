@@ -27,7 +27,7 @@ def is_terminal(descriptor: int) -> bool:
 
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """Sends whatever is printed in the block to stderr, so that a plug-in cannot spoil the output."""
+    """Sends whatever is printed in the block to stderr, so that a plug-in cannot corrupt the output."""
     original = os.dup(1)
     os.dup2(2, 1)
     try:

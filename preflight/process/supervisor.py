@@ -29,7 +29,7 @@ EndStatus = Literal["ok", "error", "timeout", "crashed"]
 
 
 class Task(Child):
-    """One piece of work in a worker process. `values` holds what it has produced and nobody has taken yet."""
+    """One piece of work in a worker process. `values` queues its results until the caller takes them."""
 
     def __init__(self, name: str, pid: int = 0, results: int = -1, printed: int = -1) -> None:
         super().__init__(pid, {results: None, printed: _MAX_PRINTED_BYTES} if pid else {})
@@ -52,7 +52,7 @@ class Task(Child):
             self.error += f", after printing: {printed[-300:]}" if status == "crashed" else ""
         self.close_pipes()
 
-    def take_frames(self) -> None:
+    def process_frames(self) -> None:
         """Handles each complete message that the worker has sent."""
         buffer = self._frames
         while self.status == "running" and len(buffer) >= worker.HEADER_BYTES:
@@ -79,7 +79,7 @@ class Task(Child):
 
 
 class Supervisor:
-    """A context in which tasks run in parallel. Leaving it stops every one of them."""
+    """A context manager that runs tasks in parallel, and stops them all on exit."""
 
     def __init__(self, deadline: float, on_tick: Callable[[list[Task]], None] | None = None) -> None:
         self.deadline = deadline
@@ -129,7 +129,7 @@ class Supervisor:
         while running and all(task.status == "running" for task in running) and time.monotonic() < until:
             poll(running, min(_POLL_SECONDS, until - time.monotonic()))
             for task in running:
-                task.take_frames()
+                task.process_frames()
                 if task.exit_code is not None and task.status == "running":
                     task.finish("crashed", describe_exit(task.exit_code))
             if self._on_tick:
@@ -175,7 +175,7 @@ def run_one(name: str, work: worker.Work, deadline: float) -> Task:
 
 
 def _collect_stack_dumps(tasks: list[Task]) -> None:
-    """Has each worker print where it is, and reads that."""
+    """Makes each worker print its stack, and reads the output."""
     for task in tasks:
         os.kill(task.pid, worker.STACK_DUMP_SIGNAL)
     time.sleep(_STACK_DUMP_SECONDS)

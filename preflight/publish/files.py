@@ -16,12 +16,12 @@ from ..process.supervisor import run_one
 
 
 def append_to_file(path: str, text: str, deadline: float) -> str:
-    """Appends text to a file. Returns why that failed, or nothing."""
+    """Appends text to a file. Returns an error message, or "" on success."""
     return run_one("append", partial(_append, path, text), deadline).error
 
 
 def write_file(path: str, text: str, deadline: float) -> str:
-    """Replaces a file atomically where that is possible. Returns why it failed, or nothing."""
+    """Replaces a file atomically where that is possible. Returns an error message, or "" on success."""
     descriptor = {"-": "1", "/dev/stdout": "1", "/dev/stderr": "2"}.get(path, path.removeprefix("/dev/fd/"))
     if descriptor != path and descriptor.isdecimal():
         try:

@@ -1,4 +1,4 @@
-"""Sends a report to an HTTP endpoint. It runs in a worker, since httpx times each read, not the request."""
+"""Sends a report to an HTTP endpoint. It runs in a worker, since httpx's timeout is per read, not per request."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ if TYPE_CHECKING:
 
 _MAX_ATTEMPTS = 4
 _MAX_SECONDS = 20.0
-_FIRST_PAUSE_SECONDS = 0.25
+_FIRST_BACKOFF_SECONDS = 0.25
 _RETRY_STATUSES = {408, 425, 429, 500, 502, 503, 504}
-#: The server will never take such a report, so it is not kept in the spool.
+#: The server will never accept such a report, so it is not kept in the spool.
 _PERMANENT_STATUSES = {413, 422}
 _SPOOL_SECONDS = 0.5
 _MAX_REJECTED = 3
 
 
 class _ReportRejected(PreflightError):
-    """The server is up but did not take this report. It may take others."""
+    """The server is up but rejected this report. It may accept others."""
 
 
 class _Failure(NamedTuple):
-    """What went wrong in a post. If it is not final, it is about one attempt, and another may follow."""
+    """A failure in posting. A final one is shown to the user; any other is one attempt, which may be retried."""
 
     is_final: bool
     message: str
@@ -79,7 +79,7 @@ def send(body: bytes, to: Destination, deadline: float) -> list[str]:
     """Posts the spooled reports and then this one, which is spooled if that fails. Returns warnings."""
     deadline = min(deadline, time.monotonic() + _MAX_SECONDS)
     # The spool may be on a mount that has hung, which must not keep this report from going out.
-    backlog = list(run_one("spool", partial(spool.waiting, to.spool), time.monotonic() + _SPOOL_SECONDS).values)
+    backlog = list(run_one("spool", partial(spool.pending, to.spool), time.monotonic() + _SPOOL_SECONDS).values)
     try:
         task = run_one("post", partial(_deliver, backlog, body, to, deadline), deadline)
     except Interrupted:
@@ -91,11 +91,11 @@ def send(body: bytes, to: Destination, deadline: float) -> list[str]:
     attempts = [text for final, text in task.values if not final]
     why = attempts[-1] if attempts and task.status == "timeout" else task.error
     spooled = _add_to_spool(body, to)
-    fate = f"it waits in {to.spool}" if spooled.values else f"it is lost, as the spool {spooled.failure}"
+    outcome = f"it waits in {to.spool}" if spooled.values else f"it is lost, as the spool {spooled.failure}"
     dropped = (
         f"; the spool is full, and dropped {plural(spooled.values[0], 'old report')}" if any(spooled.values) else ""
     )
-    return [*warnings, f"the report was not posted to {to.shown}: {why}; {fate}{dropped}"]
+    return [*warnings, f"the report was not posted to {to.shown}: {why}; {outcome}{dropped}"]
 
 
 def _add_to_spool(body: bytes, to: Destination) -> Task:
@@ -136,18 +136,18 @@ def _deliver(backlog: list[str], body: bytes, to: Destination, deadline: float) 
 
 
 def _post_with_retries(client: httpx.Client, body: bytes, to: Destination, deadline: float) -> Iterator[_Failure]:
+    """Posts one report, and yields each failure. Raises PreflightError if it should stay in the spool."""
     import random
 
     import httpx
 
     for attempt in range(_MAX_ATTEMPTS):
-        pause = (
-            _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(1, 1.5)
-        )  # random, as a fleet's crons all fire at once
+        # The jitter spreads out the retries of a fleet whose cron jobs all start at once.
+        pause = _FIRST_BACKOFF_SECONDS * 2**attempt * random.uniform(1, 1.5)
         status = 0
         timeout = max((deadline - time.monotonic()) / 2, 1)
         try:
-            # Streamed, so that an endless answer is never read.
+            # Streamed, so that an endless response is never read.
             with client.stream("POST", to.url, content=body, timeout=timeout) as response:
                 if response.is_success:
                     return

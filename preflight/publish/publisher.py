@@ -1,4 +1,4 @@
-"""Puts a report where it was asked for: stdout, files, an endpoint."""
+"""Sends a report to its outputs: stdout, files and an HTTP endpoint."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def show(report: Report, format_name: str, descriptor: int) -> None:
 
 
 def _write_deadline(deadline: float) -> float:
-    """Returns the deadline for one write, which gets a moment even if the run has used up its time."""
+    """Returns the deadline for one write, which gets a short time even after the run's deadline."""
     return max(deadline, time.monotonic() + _MIN_WRITE_SECONDS)
 
 

@@ -16,12 +16,13 @@ MAX_BYTES = 50 * 2**20
 _SUFFIX = ".json.gz"
 
 
-def folder_for(url: str, named: str | None) -> str:
+def folder_for(url: str, spool_root: str | None) -> str:
+    """Returns the spool folder for a URL, under `spool_root` or else the default location."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(named or f"{state}/preflight/spool", hashlib.sha256(url.encode()).hexdigest()[:16])
+    return os.path.join(spool_root or f"{state}/preflight/spool", hashlib.sha256(url.encode()).hexdigest()[:16])
 
 
-def waiting(folder: str) -> Iterator[str]:
+def pending(folder: str) -> Iterator[str]:
     """Yields the paths of the spooled reports, oldest first."""
     with suppress(OSError):
         yield from (f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.endswith(_SUFFIX))
@@ -41,7 +42,7 @@ def add(folder: str, body: bytes) -> Iterator[int]:
     """Stores a report, and yields how many older ones were dropped to make room."""
     ignore_sigterm()
     os.makedirs(folder, 0o700, exist_ok=True)
-    older = list(waiting(folder))
+    older = list(pending(folder))
     # The name must sort after the last one, even if the clock has been set back.
     last = os.path.basename(older[-1]).removesuffix(_SUFFIX) if older else ""
     path = f"{folder}/{max(time.time_ns(), int(last) + 1 if last.isdecimal() else 0):020}"

@@ -1,4 +1,4 @@
-"""Colour, wrapping and progress, for terminals alone. Importing this module loads rich."""
+"""Colour, wrapping and progress, for terminals only. Importing this module loads rich."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..model.report import Report
 from .formats.text import lines
 
 _STYLES = {"ok": "green", "PASS": "bold green", "FAIL": "bold red", "WARN": "bold yellow", "note": "cyan"}
-_QUIET_SECONDS = 0.5
+_SPINNER_DELAY_SECONDS = 0.5
 
 
 class Running(Protocol):
@@ -55,7 +55,7 @@ def progress() -> Iterator[Callable[[Sequence[Running]], None]]:
 
     def tick(running: Sequence[Running]) -> None:
         elapsed = time.monotonic() - started
-        if running and elapsed > _QUIET_SECONDS:
+        if running and elapsed > _SPINNER_DELAY_SECONDS:
             spinner.update(text=Text(f"waiting for {', '.join(task.name for task in running)} ({elapsed:.0f} s)"))
             live.start()
             live.refresh()

@@ -1,4 +1,4 @@
-"""One run, from settings to report."""
+"""Runs the probes and judges their facts, turning settings into a report."""
 
 from __future__ import annotations
 
@@ -111,11 +111,12 @@ class Gate:
                 self._request.add(requirement)
 
     def _require_deep(self) -> None:
+        """Adds the requirements that --deep implies for this machine."""
         if self._settings.deep:
             self._deep = subject_calls.plan_deep(self._registry, self.facts, _time_limited)
             for text in self._deep.requirements:
                 self._require(text, "--deep")
-            self.facts.results.cache.clear()  # what was worked out may depend on the requirements
+            self.facts.results.cache.clear()  # cached values may depend on the requirements
 
     def _judge(self, subject_errors: list[str] | None = None) -> Judgement:
         today = time.strftime("%Y-%m-%d", time.gmtime())
@@ -134,7 +135,9 @@ class Gate:
 
         earlier = load_report(path)
         self.facts = self._registry.facts(self._request, SavedResults(earlier.probes))
-        for probe in self._registry.probes.values():  # validated now, so that it uses up no check's time limit
+        for (
+            probe
+        ) in self._registry.probes.values():  # validated now, so that it does not count against a check's time limit
             self.facts.partial(probe.facts)
         self._require_deep()
         return earlier
@@ -142,7 +145,7 @@ class Gate:
     def _collect(self, on_tick: Callable[[list[Task]], None] | None) -> None:
         """Runs the passive probes, and then the slow ones that are required."""
         facts, settings = self.facts, self._settings
-        # A post needs time of its own, above all after a probe has hung.
+        # Time is reserved for the post, which matters most when a probe has hung.
         deadline = self.deadline - (min(self._seconds / 4, 10) if settings.post else 0)
         probes = [probe for probe in self._registry.probes.values() if probe.name not in self._left_out]
         for name in self._registry.probes:
@@ -162,7 +165,7 @@ class Gate:
             use_all_time = slow or settings.timeout
             scheduler.run(deadline if use_all_time else min(deadline, self._started + PASSIVE_SECONDS), probes)
             scheduler.stop()
-        if lock:  # a post may wait long for a collector, and must not hold up a Prolog
+        if lock:  # a post may wait long for a collector, and must not delay a Slurm prolog
             lock.release()
 
     def _lock(self) -> RunLock | None:

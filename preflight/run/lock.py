@@ -1,6 +1,6 @@
 """Keeps runs from overlapping, and tells a run which workers of an earlier one are still stuck in the kernel.
 
-The file lists each worker's process group and probe. A worker is stuck if it has been sent SIGKILL and lives on.
+The file lists each worker's process group and probe. A worker is stuck if it has been sent SIGKILL and is still alive.
 """
 
 from __future__ import annotations
@@ -36,12 +36,12 @@ class RunLock:
         self.stuck = {groups[group]: pid for group, pid in survivors.items()}
         os.ftruncate(descriptor, 0)
         for group in survivors:
-            self.note_worker(group, groups[group])
+            self.record_worker(group, groups[group])
 
     def release(self) -> None:
         os.close(self._descriptor)
 
-    def note_worker(self, group: int, probe: str) -> None:
+    def record_worker(self, group: int, probe: str) -> None:
         """Adds a worker's process group to the file, for the next run to look for."""
         try:
             os.write(self._descriptor, f"{group} {probe}\n".encode())
@@ -49,13 +49,13 @@ class RunLock:
             return
 
 
-def acquire(named: str | None, root: str, until: float) -> RunLock | None:
-    """Takes the named lock, or else the node's. Returns None if the node's cannot be opened, as without root."""
-    path = named or Host(root).path(NODE_LOCK)
+def acquire(given_path: str | None, root: str, until: float) -> RunLock | None:
+    """Locks the given file, or else NODE_LOCK. Returns None if NODE_LOCK cannot be opened, as when not root."""
+    path = given_path or Host(root).path(NODE_LOCK)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
     except OSError as error:
-        if named:
+        if given_path:
             raise UsageError(f"--lock: {path}: {error.strerror}") from None
         return None
     if not re.fullmatch(rb"([0-9]+ \S+\n)*[0-9]*( \S*)?", os.pread(descriptor, 2**20, 0)):

@@ -17,7 +17,7 @@ from ..process import debug
 
 
 class Progress(NamedTuple):
-    """What a worker sends each time that a probe has read more, and once more when the probe is over."""
+    """What a worker sends after each partial result of a probe, and once more when the probe has finished."""
 
     result: ProbeResult
     #: The facts as an instance of their class; `result` holds them as JSON values.
@@ -25,7 +25,7 @@ class Progress(NamedTuple):
     is_final: bool = False
 
 
-def run_in_turn(probes: list[Probe], root: str, facts: Facts) -> Iterator[Progress]:
+def run_batch(probes: list[Probe], root: str, facts: Facts) -> Iterator[Progress]:
     """Runs the probes one after another, and yields the progress of each."""
     for probe in probes:
         host = Host(root)

@@ -16,14 +16,14 @@ from ..plugin.registry import Registry
 from ..plugin.request import RunContext
 from ..process import debug
 from ..process.supervisor import Supervisor, Task
-from .probing import Progress, run_in_turn
+from .probing import Progress, run_batch
 from .selection import skipped
 
 if TYPE_CHECKING:
     from .lock import RunLock
 
-#: A light probe that takes longer than this no longer holds up those that share its worker.
-_TURN_SECONDS = 0.1
+#: If a light probe takes longer than this, the probes queued behind it move to workers of their own.
+_STALL_SECONDS = 0.1
 _REASONS = {"timeout": reasons.DEADLINE, "crashed": reasons.CRASHED, "error": reasons.EXCEPTION}
 
 
@@ -32,15 +32,15 @@ class _WorkerBatch:
 
     def __init__(self, probes: list[Probe], task: Task) -> None:
         self.probes, self.task = probes, task
-        self.turn_started = time.monotonic()
+        self.probe_started = time.monotonic()
         self.latest: Progress | None = None
 
 
 class Scheduler:
     """Starts workers for probes, and records their results in `facts.results`.
 
-    Starting a worker costs more than most probes do, so light probes take turns in one. If one of them is slow or
-    kills that worker, those behind it get workers of their own.
+    Starting a worker costs more than most probes do, so light probes share one and run in sequence. If one of them
+    stalls or kills that worker, the rest get workers of their own.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Scheduler:
         self._batches: list[_WorkerBatch] = []
 
     def add(self, probes: Iterable[Probe], context: RunContext) -> None:
-        """Queues probes, except those that would meet a worker of an earlier run that is still stuck."""
+        """Queues probes, except those that would hang where an earlier run's worker is still stuck."""
         stuck = self._lock.stuck if self._lock else {}
         stuck_subjects = {name.partition(".")[0]: name for name in sorted(stuck, reverse=True)}
         for probe in probes:
@@ -77,17 +77,17 @@ class Scheduler:
             self._results.record(probe.name, result)
 
     def run(self, until: float, awaited: Sequence[Probe]) -> None:
-        """Collects results until the awaited probes are over or `until` comes. Unfinished probes go on running."""
+        """Collects results until the awaited probes finish, or up to `until`. Unfinished probes keep running."""
         names = {probe.name for probe in awaited}
         while time.monotonic() < until and names & self._unfinished():
             self._start_ready()
-            self._supervisor.wait(min(until, time.monotonic() + _TURN_SECONDS))
-            self._take_results()
+            self._supervisor.wait(min(until, time.monotonic() + _STALL_SECONDS))
+            self._collect_results()
 
     def stop(self) -> None:
         """Stops every worker, and records what each probe had read."""
         self._supervisor.stop()
-        self._take_results()
+        self._collect_results()
         while (probe := next(filter(self._drop_if_dependency_missing, self._waiting), None)) is not None:
             self._waiting.remove(probe)
 
@@ -109,7 +109,7 @@ class Scheduler:
     def _start(self, probes: list[Probe]) -> None:
         facts = self._facts.view(self._contexts[probes[0].name])
         try:
-            task = self._supervisor.start(probes[0].name, partial(run_in_turn, probes, self._root, facts))
+            task = self._supervisor.start(probes[0].name, partial(run_batch, probes, self._root, facts))
         except OSError as error:
             if self._batches:  # at a pids or nofile limit: try again when a worker has ended
                 self._waiting += probes
@@ -120,7 +120,7 @@ class Scheduler:
             return
         self._batches.append(_WorkerBatch(probes, task))
         if self._lock:
-            self._lock.note_worker(task.pid, task.name)
+            self._lock.record_worker(task.pid, task.name)
 
     def _drop_if_dependency_missing(self, probe: Probe) -> bool:
         """Records the probe as skipped or failed if a probe that it needs was, and says whether it did."""
@@ -134,7 +134,8 @@ class Scheduler:
                 return True
         return False
 
-    def _take_results(self) -> None:
+    def _collect_results(self) -> None:
+        """Records the workers' results, and requeues the probes behind one that has stalled or crashed."""
         for batch in list(self._batches):
             task = batch.task
             while task.values and batch.probes:
@@ -143,7 +144,7 @@ class Scheduler:
                     self._finish_probe(batch, progress)
             if batch.probes and task.status != "running":
                 self._finish_probe(batch, _interrupted(batch))
-            stalled = time.monotonic() - batch.turn_started > _TURN_SECONDS
+            stalled = time.monotonic() - batch.probe_started > _STALL_SECONDS
             kept = 0 if task.status != "running" else 1 if stalled else len(batch.probes)
             self._waiting += [probe._replace(light=False) for probe in batch.probes[kept:]]
             del batch.probes[kept:]
@@ -160,14 +161,14 @@ class Scheduler:
             f"{name}: {result.status} after {result.duration_ms} ms" + (f": {result.error}" if result.error else "")
         )
         self._results.record(name, result, progress.typed)
-        batch.turn_started, batch.latest = time.monotonic(), None
+        batch.probe_started, batch.latest = time.monotonic(), None
 
 
 def _interrupted(batch: _WorkerBatch) -> Progress:
     """Returns what the running probe had read when its worker ended, marked with how that ended."""
     task, latest = batch.task, batch.latest or Progress(ProbeResult("error", 0, None))
     status = task.status if task.status in ("timeout", "crashed") else "error"
-    milliseconds = round((time.monotonic() - batch.turn_started) * 1000)
+    milliseconds = round((time.monotonic() - batch.probe_started) * 1000)
     result = replace(
         latest.result, status=status, duration_ms=milliseconds, error=task.failure, reason=_REASONS[status]
     )

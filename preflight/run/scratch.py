@@ -17,7 +17,7 @@ _REMOVE_SECONDS = 0.5
 
 @contextmanager
 def scratch_folder(deadline: float) -> Iterator[str]:
-    """Makes a temporary folder, and removes it afterwards. Gives "" if none can be made, as some probes need none."""
+    """Makes a temporary folder, and removes it afterwards. Yields "" if none can be made, as some probes need none."""
     folder = ""
     try:
         for parent in dict.fromkeys(filter(None, [os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"])):

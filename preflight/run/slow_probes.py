@@ -16,7 +16,7 @@ from ..process import debug
 from .scheduler import Scheduler
 from .selection import skipped
 
-_MAX_PROBLEMS_PASSED_ON = 5
+_MAX_CONTEXT_PROBLEMS = 5
 _PENDING = (reasons.QUEUED, reasons.EARLIER_FAILURE, reasons.NOT_FINISHED)
 
 
@@ -55,15 +55,15 @@ def run_in_stages(
         facts.results.record(probe.name, skipped(reasons.QUEUED, "its turn had not come"))
     started: list[Probe] = []
     for stage in filter(None, stages):
-        # Other machines wait only so long, so a stage with peers starts even if the one before is not over.
+        # Other nodes time out waiting for this one, so a multi-node stage starts even if the last has not finished.
         has_peers = any(_evaluate(probe.with_peers, facts) for probe in stage)
         scheduler.run(time.monotonic() + (context.deadline - time.monotonic()) / (3 if has_peers else 1), started)
         so_far = judge()
         pending = {probe.name for probe in probes if facts.results[probe.name].reason in _PENDING}
-        failures = _failures(so_far, pending)[:_MAX_PROBLEMS_PASSED_ON]
-        warnings = [item.summary for item in so_far.findings if item.severity == "warn"][:_MAX_PROBLEMS_PASSED_ON]
-        go_on = facts.keep_going or so_far.verdict != "fail"
-        started = [probe for probe in stage if go_on or _evaluate(probe.with_peers, facts)]
+        failures = _failures(so_far, pending)[:_MAX_CONTEXT_PROBLEMS]
+        warnings = [item.summary for item in so_far.findings if item.severity == "warn"][:_MAX_CONTEXT_PROBLEMS]
+        proceed = facts.keep_going or so_far.verdict != "fail"
+        started = [probe for probe in stage if proceed or _evaluate(probe.with_peers, facts)]
         for probe in stage:
             message = "a cheaper check failed first (--keep-going runs it anyway)"
             facts.results.record(probe.name, skipped(reasons.EARLIER_FAILURE, message))
@@ -71,7 +71,7 @@ def run_in_stages(
 
 
 def _failures(so_far: Judgement, pending: set[str]) -> list[str]:
-    """Words what has failed or is unknown so far, leaving out what only waits for one of the pending probes."""
+    """Returns a message for each failure or unknown so far, except those that only wait for a pending probe."""
     failures = [
         f"{outcome.requirement}: {outcome.reason}" + (f" (fix: {outcome.fix})" if outcome.fix else "")
         for status in ("unmet", "unknown")
@@ -80,5 +80,5 @@ def _failures(so_far: Judgement, pending: set[str]) -> list[str]:
     ]
     if failures or not (so_far.verdict == "fail" or so_far.inconclusive):
         return failures
-    alarms = [finding for finding in so_far.findings if finding.severity != "info"]
-    return [item.summary for item in alarms if not (item.id == PROBE_TIMEOUT and item.subject in pending)]
+    faults = [finding for finding in so_far.findings if finding.severity != "info"]
+    return [item.summary for item in faults if not (item.id == PROBE_TIMEOUT and item.subject in pending)]

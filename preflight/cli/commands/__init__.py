@@ -1,5 +1,5 @@
-"""The commands other than the default one. Each module here is one, and is imported only when it is used.
+"""The subcommands, one per module. A module is imported only when its command is used.
 
-Its docstring is its help. It has `add_arguments(parser)`, and `run(options)`, which returns the text for stdout and
-the exit code. A server sets `HANDLES_SIGNALS`.
+A module's docstring is the command's help. It defines `add_arguments(parser)`, and `run(options)`, which returns the
+text for stdout and the exit code. A command that installs its own signal handlers sets `HANDLES_SIGNALS`.
 """

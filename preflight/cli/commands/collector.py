@@ -61,6 +61,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def _tokens(path: str | None, variable: str) -> list[str]:
+    """Reads tokens from the file, or else from the environment variable."""
     text = read_text(path) if path else os.environ.get(variable, "").replace(",", " ")
     tokens = text.split()
     if path and not tokens:
@@ -70,13 +71,14 @@ def _tokens(path: str | None, variable: str) -> list[str]:
     return tokens
 
 
-def _listen(address: str, protected: bool) -> socket.socket:
+def _listen(address: str, allow_remote: bool) -> socket.socket:
+    """Opens the listening socket. Raises UsageError for a non-loopback address unless `allow_remote` is set."""
     host, _, port = address.rpartition(":")
     if not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
         raise UsageError(f"--listen: expected HOST:PORT, as in 0.0.0.0:8765, not {address!r}")
     try:
         family, *_, sockaddr = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
-        if not (protected or ipaddress.ip_address(sockaddr[0]).is_loopback):
+        if not (allow_remote or ipaddress.ip_address(sockaddr[0]).is_loopback):
             raise UsageError(f"--listen {address} is beyond loopback: set post and read tokens, or pass --no-auth")
         listener = socket.create_server(sockaddr, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:

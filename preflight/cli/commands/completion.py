@@ -59,12 +59,13 @@ def _script(shell: str, registry: Registry) -> str:
         ]
         for word, choices in values.items():
             where = f"-l {word[2:]}" if word[:2] == "--" else f"-s {word[1:]}"
-            lines.append(f"{where if word[0] == '-' else f'-n {_after(word)}'} -x -a '{choices}'")
+            lines.append(f"{where if word[0] == '-' else f'-n {_fish_after(word)}'} -x -a '{choices}'")
         return "".join(f"complete -c preflight {line}\n" for line in lines)
     cases = "\n".join(f'    {word}) words="{choices}" ;;' for word, choices in values.items())
     bash = _BASH.format(cases=cases, flags=flags, commands=_words(command_names()))
     return bash if shell == "bash" else f"autoload -U +X bashcompinit && bashcompinit\n{bash}"
 
 
-def _after(command: str) -> str:
+def _fish_after(command: str) -> str:
+    """Returns the fish condition that is true once this subcommand has been typed."""
     return f"'__fish_seen_subcommand_from {command}'"

@@ -46,6 +46,7 @@ def explain(query: str, registry: Registry) -> str:
 
 
 def _words(text: str) -> str:
+    """Normalises text to lower-case words, padded with spaces so that `in` matches only whole words."""
     return f" {' '.join(re.findall('[a-z0-9]+', text.lower()))} "
 
 

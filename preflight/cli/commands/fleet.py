@@ -50,10 +50,11 @@ def run(options: argparse.Namespace) -> tuple[str, int]:
         return json.dumps(answer, indent=2) + "\n", 0
     if options.hosts:
         return _host_list(answer[options.hosts]), 0
-    return (_qualified if options.require else _overview)(answer), 0
+    return (_render_qualified if options.require else _render_overview)(answer), 0
 
 
 def _query(options: argparse.Namespace) -> dict[str, Any]:
+    """Fetches from the collector what the options ask for. The result is what --json prints."""
     import httpx
 
     from ...publish.post import client_for, destination
@@ -98,13 +99,13 @@ def _abbreviated(names: list[str], total: int) -> str:
     return ", ".join(names[:_MAX_NAMES]) + (f" and {total - _MAX_NAMES} more" if total > _MAX_NAMES else "")
 
 
-def _qualified(answer: dict[str, Any]) -> str:
+def _render_qualified(answer: dict[str, Any]) -> str:
     fit, unfit = answer["fit"], answer["unfit"]
     rows = [("ok", node["name"], "") for node in fit] + [("NO", node["name"], "; ".join(node["why"])) for node in unfit]
     return f"{table(rows)}\n{len(fit)} of {plural(len(rows), 'node')} qualify\n"
 
 
-def _overview(answer: dict[str, Any]) -> str:
+def _render_overview(answer: dict[str, Any]) -> str:
     nodes, now = answer["nodes"], time.time()
     states = [node["state"] for node in nodes]
     sections: dict[str, list[tuple[str, ...]]] = {

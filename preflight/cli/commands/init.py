@@ -69,13 +69,14 @@ def run(options: argparse.Namespace) -> tuple[str, int]:
 
 
 def _requirements(registry: Registry, facts: Facts) -> Iterator[tuple[str, str]]:
+    """Yields each requirement that describes this machine, as a TOML list item and a comment."""
     for name, measure in sorted(registry.measures.items()):
         if measure.baseline and (comparison := _comparison(measure, facts)) is not None:
             yield json.dumps(name + comparison) + ",", first_line(measure.read)
 
 
 def _comparison(measure: Measure, facts: Facts) -> str | None:
-    """Returns a comparison that all of this machine's devices meet. None if the machine lacks the thing."""
+    """Returns a comparison that all of this machine's devices meet. None if there is nothing to require."""
     try:
         value = measure.read(facts, "").value
     except Unknown:

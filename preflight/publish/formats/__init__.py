@@ -1,7 +1,8 @@
-"""Output formats. Each module here is one, named as in --format, and is imported only when it is used.
+"""The output formats, one per module, named as in --format. A module is imported only when its format is used.
 
-It has `render(report)`, a pure function that returns text. If its reader expects other exit codes than ours, it also
-has `EXIT_CODES`, by verdict and for "usage". If its reader sees only stdout, it has `render_error(message)`.
+A module defines `render(report)`, a pure function that returns text. If the format's consumer expects its own exit
+codes, it also defines `EXIT_CODES`, by verdict and for "usage". If the consumer reads only stdout, it defines
+`render_error(message)`.
 """
 
 from __future__ import annotations

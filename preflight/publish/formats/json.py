@@ -8,5 +8,5 @@ from ...model.report import Report
 
 
 def render(report: Report) -> str:
-    # The same value, spelled so that no CI system takes ##[ or ##vso[ in its log for a command.
+    # The escape leaves the value unchanged, and ensures that no CI system runs ##[ or ##vso[ as a command.
     return json.dumps(report, default=vars, indent=2).replace("##", "#\\u0023") + "\n"

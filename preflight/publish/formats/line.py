@@ -16,7 +16,7 @@ def render(report: Report) -> str:
 
 
 def headline(report: Report, found: list[Problem]) -> str:
-    """Words the worst problem and counts the others. With no problem, it words the verdict."""
+    """Returns the worst problem and a count of the others, or the verdict if there is no problem."""
     if not found:
         return verdict_line(report).text
     finding = f" [{found[0].finding}]" if found[0].finding else ""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from ...model.report import Report
 from ...model.text import printable
 
-# The verdict is in the metrics, and `preflight >new && mv new preflight.prom` must go on.
+# The verdict is in the metrics, and `preflight >new && mv new preflight.prom` must always reach the mv.
 EXIT_CODES = {"pass": 0, "warn": 0, "fail": 0, "unknown": 0}
 
 Sample = tuple[Mapping[str, str], float]
@@ -15,7 +15,7 @@ Sample = tuple[Mapping[str, str], float]
 
 def gauge(name: str, meaning: str, samples: Iterable[Sample]) -> str:
     """Formats one metric with all its samples."""
-    series = {_labels(labels): value for labels, value in samples}  # a repeated series would spoil the whole file
+    series = {_labels(labels): value for labels, value in samples}  # a repeated series makes the whole file invalid
     lines = [f"# HELP {name} {meaning}", f"# TYPE {name} gauge"]
     return "\n".join(lines + [f"{name}{labels} {value!r}" for labels, value in series.items()]) + "\n"
 

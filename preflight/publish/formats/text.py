@@ -89,6 +89,7 @@ def _advice(finding: Finding) -> Iterator[Line]:
 
 
 def verdict_line(report: Report) -> Line:
+    """Returns the last line: the verdict, the counts behind it, and the duration."""
     total = len(report.requirements)
     met = sum(outcome.status == "met" for outcome in report.requirements)
     warnings = sum(finding.severity == "warn" for finding in report.findings)
