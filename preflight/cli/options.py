@@ -47,20 +47,20 @@ def _seconds(text: str) -> float:
 def _exit_code(text: str) -> int:
     if text.isascii() and text.isdecimal() and 4 <= int(text) <= 125:
         return int(text)
-    raise argparse.ArgumentTypeError(f"expected a code from 4 to 125, as the others have meanings, not {text!r}")
+    raise argparse.ArgumentTypeError(f"expected a code from 4 to 125, as the others are reserved, not {text!r}")
 
 
 def gate_parser() -> Parser:
     parser = GateParser(
         "preflight",
         "Says whether a job can run on this machine, and if not, why and how to fix it.\n"
-        "With a COMMAND, it runs that command in its own place if the run passed.",
+        "With a COMMAND, it execs that command if the run passed.",
         "preflight [--require REQ]... [options] [-- COMMAND...]",
     )
     add = parser.add_argument
     add("-r", "--require", action="append", metavar="REQ", help="such as 'gpus>=2,shm>=1G'; repeatable")
-    add("--deep", action="store_true", help="require every exercise that fits this machine")
-    add("--node", action="store_true", help="judge the node, not a job: ignore masks and the job's Python")
+    add("--deep", action="store_true", help="require every exercise that applies to this machine")
+    add("--node", action="store_true", help="judge the node, not a job: ignore device masks and the job's Python")
     add("--python", metavar="PATH", help="the job's interpreter (default: python, else python3, on PATH)")
     add(
         "--timeout",
@@ -70,10 +70,10 @@ def gate_parser() -> Parser:
     )
     add("--keep-going", action="store_true", help="run imports and exercises even after a check has failed")
     policy = parser.add_mutually_exclusive_group().add_argument
-    policy("--strict", action="store_true", help="warnings fail")
-    policy("--warn-only", action="store_true", help="nothing fails")
+    policy("--strict", action="store_true", help="treat warnings as failures")
+    policy("--warn-only", action="store_true", help="treat failures and unknowns as warnings")
     add("--only", action="append", metavar="PROBES", help="run only these probes, and those that they need")
-    add("--skip", action="append", metavar="PROBES", help="leave these probes out")
+    add("--skip", action="append", metavar="PROBES", help="do not run these probes")
     add("--root", metavar="DIR", help="read /sys, /proc and /dev under DIR")
     add("--kernel-log", metavar="FILE", help="read a saved kernel log in place of /dev/kmsg")
     add("--from", dest="saved_report", metavar="REPORT", help="judge a saved report's facts")
@@ -83,11 +83,11 @@ def gate_parser() -> Parser:
     add("--output", action="append", metavar="F=PATH", help="also write format F to a file; repeatable")
     add("-q", "--quiet", action="store_true", help="print only when something is wrong")
     add("--node-fault-exit", type=_exit_code, metavar="N", help="exit with N, not 1, when the node is at fault")
-    add("--host-name", metavar="NAME", help="the machine's name in the report, as for a pod's node")
+    add("--host-name", metavar="NAME", help="the machine's name in the report, such as a pod's node name")
     add("--lock", metavar="FILE", help="wait for other runs with this lock (--node: /run/preflight.lock)")
     add("--label", action="append", metavar="KEY=VALUE", help="add a label to the report; repeatable")
     add("--post", metavar="URL", help="send the report; a failed post only warns")
-    add("--no-post", action="store_true", help="do not send it, whatever the config says")
+    add("--no-post", action="store_true", help="do not send the report, whatever the config says")
     add("--token-file", metavar="FILE", help="the bearer token for --post (default: $PREFLIGHT_TOKEN)")
     add("--ca-file", metavar="FILE", help="the certificate authorities to trust for --post")
     add("--spool", metavar="DIR", help="where unsent reports wait (default: ~/.local/state/preflight/spool)")
@@ -120,7 +120,7 @@ def settings(options: argparse.Namespace) -> Settings:
     if merged.saved_report is not None:
         for name in ("python", "root", "kernel_log", "only", "skip", "lock"):
             if getattr(options, name) is not None:
-                raise UsageError(f"--from reads no machine, so --{name.replace('_', '-')} would have no effect")
+                raise UsageError(f"--from runs no probes, so --{name.replace('_', '-')} would have no effect")
     check_settings(merged)
     return merged
 

@@ -65,7 +65,7 @@ def read(measure: Measure, facts: Facts, argument: str) -> Any:
 def worst_problem(report: Report | None) -> str:
     """Returns one line about the worst problem in a report, or "" if there is none."""
     if report is None:
-        return "the report is of a newer schema; upgrade the collector to read it"
+        return "the report has a newer schema; upgrade the collector to read it"
     return next((truncate(str(problem), 300) for problem in problems(report)), "")
 
 

@@ -52,7 +52,7 @@ def parse(
 
 def _parse_one(item: str, measures: Mapping[str, Measure], extensions: Extensions | None) -> Requirement:
     if not item.replace("\t", " ").replace("\xa0", " ").isprintable():
-        raise ValueError("it holds a character that cannot be printed")
+        raise ValueError("it contains an unprintable character")
     start = re.match(NAME_PATTERN, item)
     if not start:
         raise ValueError("a requirement starts with a name, as in gpus>=2")
@@ -104,7 +104,7 @@ def _with_comparison(requirement: Requirement, measure: Measure, comparison: str
         expected = f"one comparison, as in {requirement.subject}{kind.example}" if kind.operators else "nothing more"
         raise ValueError(f"expected {expected}; separate requirements with commas")
     if not kind.operators:
-        raise ValueError(f"{measure.usage} is a yes or no, and takes no comparison")
+        raise ValueError(f"{measure.usage} is either true or false, and takes no comparison")
     op, typed = match["op"], match["value"].strip()
     if op == "=":
         op, typed = (">=", typed[:-1].strip()) if typed.endswith("+") and ">=" in kind.operators else ("==", typed)

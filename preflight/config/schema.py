@@ -103,7 +103,7 @@ def validate(table: dict[str, Any], path: str, text: str, profile: str | None) -
             raise UsageError(f"--profile: {path} has no profile named {profile}{hint}")
         config = config.with_profile(profile)
     if misplaced := [key for key in config.labels if key.replace("-", "_") in ("require", "strict", "plugins")]:
-        raise UsageError(f"{path}: {misplaced[0]} stands below [labels], which makes it a label; move it above")
+        raise UsageError(f"{path}: {misplaced[0]} is below [labels], which makes it a label; move it above")
 
     def relative_to_file(name: str) -> str:
         return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(name))

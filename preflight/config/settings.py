@@ -56,7 +56,7 @@ def check_settings(settings: Settings) -> None:
     if settings.python is not None and not Host().which(settings.python):
         raise UsageError(f"--python: {settings.python!r} is not an executable file")
     if not any(os.path.isdir(f"{settings.root}/{name}") for name in ("sys", "proc", "dev")) or not settings.root:
-        raise UsageError(f"--root: {settings.root!r} holds no sys, proc or dev folder")
+        raise UsageError(f"--root: {settings.root!r} has no sys, proc or dev folder")
     settings.root = os.path.abspath(settings.root)
     if settings.kernel_log is not None and not (
         os.path.isfile(settings.kernel_log) and os.access(settings.kernel_log, os.R_OK)

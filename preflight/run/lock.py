@@ -59,7 +59,7 @@ def acquire(given_path: str | None, root: str, until: float) -> RunLock | None:
             raise UsageError(f"--lock: {path}: {error.strerror}") from None
         return None
     if not re.fullmatch(rb"([0-9]+ \S+\n)*[0-9]*( \S*)?", os.pread(descriptor, 2**20, 0)):
-        raise UsageError(f"--lock: {path} holds something else, and would be overwritten")
+        raise UsageError(f"--lock: {path} is not a preflight lock file, and would be overwritten")
     return RunLock(descriptor, path, until)
 
 

@@ -32,7 +32,7 @@ def run_batch(probes: list[Probe], root: str, facts: Facts) -> Iterator[Progress
         host.name = probe.name
         host.log("started")
         started = time.monotonic()
-        latest = Progress(ProbeResult("error", 0, None, "failed: it gave no facts", reasons.EXCEPTION))
+        latest = Progress(ProbeResult("error", 0, None, "failed: it returned no facts", reasons.EXCEPTION))
         try:
             produced = probe.read(host, facts)
             if isinstance(produced, Iterator):

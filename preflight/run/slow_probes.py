@@ -52,7 +52,7 @@ def run_in_stages(
     alone = sorted((probe for probe in probes if probe.alone), key=lambda probe: probe.with_peers is not None)
     stages = [[probe for probe in probes if not probe.alone], *([probe] for probe in alone)]
     for probe in probes:
-        facts.results.record(probe.name, skipped(reasons.QUEUED, "its turn had not come"))
+        facts.results.record(probe.name, skipped(reasons.QUEUED, "it was still queued behind other slow probes"))
     started: list[Probe] = []
     for stage in filter(None, stages):
         # Other nodes time out waiting for this one, so a multi-node stage starts even if the last has not finished.

@@ -79,7 +79,9 @@ def _listen(address: str, allow_remote: bool) -> socket.socket:
     try:
         family, *_, sockaddr = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
         if not (allow_remote or ipaddress.ip_address(sockaddr[0]).is_loopback):
-            raise UsageError(f"--listen {address} is beyond loopback: set post and read tokens, or pass --no-auth")
+            raise UsageError(
+                f"--listen {address} is not a loopback address: set post and read tokens, or pass --no-auth"
+            )
         listener = socket.create_server(sockaddr, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise UsageError(f"--listen {address}: {error}") from None
@@ -119,7 +121,7 @@ def run(options: argparse.Namespace) -> tuple[str, int]:
         _tokens(options.read_token_file, "PREFLIGHT_READ_TOKENS"),
     )
     if bool(access.post_tokens) != bool(access.read_tokens) or set(access.post_tokens) & set(access.read_tokens):
-        raise UsageError("set both post and read tokens, and different ones: an agent's token must not read")
+        raise UsageError("set both post and read tokens, with none in common, so that a node's token cannot read")
     webhook = options.webhook or os.environ.get("PREFLIGHT_WEBHOOK")
     if webhook and not re.match(r"https?://[^/\s]+\S*$", webhook):
         raise UsageError("--webhook: expected an http or https URL")

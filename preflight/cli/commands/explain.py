@@ -1,4 +1,4 @@
-"""Tell what a finding id, an Xid or an error message means.
+"""Explain what a finding id, an Xid or an error message means.
 
 With no TEXT, list every finding id.
 """

@@ -35,7 +35,9 @@ _EXAMPLES = """
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("file", nargs="?", default="preflight.toml", metavar="FILE", help="- prints it")
+    parser.add_argument(
+        "file", nargs="?", default="preflight.toml", metavar="FILE", help="default: %(default)s; - for stdout"
+    )
     parser.add_argument("--node", action="store_true", help="describe the node, without the job's Python")
     parser.add_argument("--python", metavar="PATH", help="the job's interpreter")
     parser.add_argument("--root", metavar="DIR", default="/", help="read /sys, /proc and /dev under DIR")
