@@ -3,6 +3,7 @@ import json
 
 import pytest
 from rig.command import PREFLIGHT, run
+from rig.fleet import as_node
 
 
 def test_a_real_post_with_no_set_up(start, two_gpus, tmp_path):
@@ -116,3 +117,19 @@ def test_a_warn_only_partial_or_old_run_does_not_make_a_node_look_healthy(start,
         assert two_gpus.run("--node", "--host-name", "gpu1", "--post", collector.url, *arguments).code == 0
     collector.add(report("pass", "gpu2", 7 * 86400))
     assert collector.states() == {"gpu1": "fail", "gpu2": "stale"}
+
+
+@pytest.mark.slow
+def test_a_partial_run_is_recognised_by_reason_codes_and_not_by_messages(start, two_gpus, report):
+    collector = start()
+    partial = as_node(json.dumps(two_gpus.run("--node", "--only", "system").report), "gpu1", 60)
+    # A collector of 0.1.0 has no reason codes, and looks for this message.
+    assert partial["probes"]["cpu"]["error"] == "not among --only"
+    full = report("pass", "gpu1")
+    for sent, message in ((partial, "reworded"), (full, "not among --only")):
+        for probe in sent["probes"].values():
+            probe["error"] = probe["error"] and message
+    collector.add(report("fail", "gpu1", 120), partial)
+    assert collector.states() == {"gpu1": "fail"}
+    collector.add(full)
+    assert collector.states() == {"gpu1": "pass"}
