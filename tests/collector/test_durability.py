@@ -40,14 +40,14 @@ def under_load(collector, report, disrupt):
     return acknowledged
 
 
-def lost(collector, ids):
+def missing_reports(collector, ids):
     return [report_id for report_id in ids if not collector.client.get(f"/v1/reports/{report_id}").is_success]
 
 
 def test_kill_9(start, database, report):
     collector = start("--db", database, "--keep-reports", "9999")
     acknowledged = under_load(collector, report, collector.kill)
-    assert lost(start("--db", database, "--keep-reports", "9999"), acknowledged) == []
+    assert missing_reports(start("--db", database, "--keep-reports", "9999"), acknowledged) == []
 
 
 def test_a_database_that_crashes_and_comes_back(start, postgres, report):
@@ -59,21 +59,21 @@ def test_a_database_that_crashes_and_comes_back(start, postgres, report):
         postgres.start()
         assert statuses == (503, 503)
 
-    assert lost(collector, under_load(collector, report, restart)) == []
+    assert missing_reports(collector, under_load(collector, report, restart)) == []
     collector.add(report("pass", "a"))
 
 
 def test_a_full_disk(start, report, tmp_path):
     need_namespaces()
     (tmp_path / "disk").mkdir()
-    setup = "mount -t tmpfs -o size=9m disk disk; fallocate -l 8m disk/ballast"
+    setup = "mount -t tmpfs -o size=9m disk disk; fallocate -l 8m disk/filler"
     collector, acknowledged = start("--db", "disk/fleet.db", prefix=in_namespace(setup)), []
     while (response := collector.post(sent := report("pass", "gpu1"))).is_success:
         acknowledged.append(sent["id"])
-    assert (response.status_code, len(acknowledged) > 5, lost(collector, acknowledged)) == (503, True, [])
-    run(["rm", f"/proc/{collector.process.pid}/cwd/disk/ballast"])
+    assert (response.status_code, len(acknowledged) > 5, missing_reports(collector, acknowledged)) == (503, True, [])
+    run(["rm", f"/proc/{collector.process.pid}/cwd/disk/filler"])
     collector.add(sent)
-    assert lost(collector, acknowledged) == []
+    assert missing_reports(collector, acknowledged) == []
 
 
 def test_an_outage_loses_no_report_and_changes_no_verdict(start, two_gpus):

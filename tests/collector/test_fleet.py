@@ -9,13 +9,15 @@ from rig.components import tool
 pytestmark = pytest.mark.slow
 
 HOSTILE = '"><script>document.title="owned"</script><img src=x> $(x),y'
-SPECIAL = {"gpu02": "fail", "gpu03": "old driver", "gpu04": "lost", "gpu05": "narrow", "gpu06": "vbios"}
+NODE_CONDITIONS = {"gpu02": "fail", "gpu03": "old driver", "gpu04": "lost", "gpu05": "narrow", "gpu06": "vbios"}
 
 
-def fill(collector, report):
+def populate(collector, report):
     for number in range(10):
         name, labels = f"gpu{number:02}", {"rack": str(number % 2)}
-        collector.add(report("pass", name, 600, labels=labels), report(SPECIAL.get(name, "pass"), name, labels=labels))
+        collector.add(
+            report("pass", name, 600, labels=labels), report(NODE_CONDITIONS.get(name, "pass"), name, labels=labels)
+        )
     return collector
 
 
@@ -24,7 +26,7 @@ def fleet(collector, *arguments):
 
 
 def test_filters_paging_outliers_and_requirements(start, database, report):
-    collector = fill(start("--db", database), report)
+    collector = populate(start("--db", database), report)
 
     def names(**parameters):
         return [node["name"] for node in collector.get("/v1/nodes", **parameters)["nodes"]]
@@ -60,7 +62,7 @@ def test_filters_paging_outliers_and_requirements(start, database, report):
 
 
 def test_the_pages_in_a_real_browser(start, report, two_gpus):
-    collector = fill(start(), report)
+    collector = populate(start(), report)
     hostile = report("fail", HOSTILE, labels={HOSTILE: HOSTILE}, summary={"host": HOSTILE})
     hostile["findings"][0].update(id=HOSTILE, summary=HOSTILE, fix=HOSTILE, evidence=[HOSTILE])
     hostile["probes"]["nvidia"]["facts"]["gpus"][0]["name"] = HOSTILE

@@ -1,4 +1,4 @@
-"""The action and the snippets. No CI service runs here, so their steps are run as the services would."""
+"""The GitHub action and the CI examples. No CI service runs here, so the tests run their steps in a shell."""
 
 import os
 import subprocess
@@ -44,14 +44,14 @@ def test_the_action_passes_fails_and_keeps_its_input_as_text(two_gpus):
 
 
 @pytest.mark.slow
-def test_the_action_installs_itself_apart_from_the_jobs_python(machine):
+def test_the_action_installs_preflight_outside_the_jobs_python(machine):
     subprocess.run(["git", "clone", "--quiet", REPOSITORY, machine.folder / "action"], check=True)
     result, outputs = run_action(machine, f"{sys.base_prefix}/bin", require="pkg:preflight-agent")
     assert (result.code, outputs["exit-code"], "is not installed for" in result.stdout) == (1, "1", True)
 
 
 @pytest.mark.slow
-def test_actionlint_and_shellcheck_accept_them(tmp_path):
+def test_actionlint_and_shellcheck_accept_the_shipped_files(tmp_path):
     checkers = component("checkers/bin")
     for folder in (".git", ".github/workflows"):
         (tmp_path / folder).mkdir(parents=True)

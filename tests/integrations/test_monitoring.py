@@ -47,7 +47,7 @@ def test_the_alerts_fire_on_our_own_metrics(two_gpus, state, firing):
     two_gpus.gpus[0].update(state)
     samples = [line.rpartition(" ") for line in two_gpus.run("--node", "--format", "prometheus").stdout.splitlines()]
     series = {name: f"{value}x200" for name, _, value in samples if name[0] != "#"}
-    series["preflight_last_run_timestamp_seconds"] = "0+60x100 6000x50"  # the cron dies, and then its file goes
+    series["preflight_last_run_timestamp_seconds"] = "0+60x100 6000x50"  # the cron job dies; later its file is removed
 
     def alerts(minute, names):
         expected = [{"labels": f'{{alertname="Preflight{name}"}}', "value": 1} for name in names]

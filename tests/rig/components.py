@@ -1,4 +1,4 @@
-"""Real components, which .ci/components installs. A missing one skips the test, or fails it under --no-skips."""
+"""Finds the real software that .ci/components installs. If any is missing, a test skips, or fails under --no-skips."""
 
 import os
 import shutil
@@ -16,6 +16,7 @@ MISSING = "missing component: "
 
 
 def component(relative):
+    """Returns the path of an installed component, or skips the test."""
     if not (FOLDER / relative).exists():
         pytest.skip(f"{MISSING}{relative}; .ci/components installs it")
     return FOLDER / relative
@@ -30,6 +31,7 @@ def python_of(environment):
 
 
 def tool(name):
+    """Returns the path of a system program, or skips the test."""
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or pytest.skip(f"{MISSING}{name}")
 
 

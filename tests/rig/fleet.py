@@ -28,5 +28,6 @@ def node_reports(folder, staged=lambda folder, **options: Machine(folder).add_nv
 
 
 def as_node(report_text, name, seconds_ago=0, **fields):
+    """Returns a copy of a report with a new id, and this node's name and time."""
     created = datetime.fromtimestamp(time.time() - seconds_ago, timezone.utc).isoformat()
     return {**json.loads(report_text), "id": os.urandom(16).hex(), "created": created, "host": {"name": name}, **fields}

@@ -9,6 +9,7 @@ from .components import FOLDER, REPOSITORY, python_of
 
 
 def one_file():
+    """Returns the path of the one-file build of the current source, building it if necessary."""
     python = python_of("packer")
     sources = [
         path
