@@ -18,7 +18,7 @@ from ..process.signals import Interrupted
 from ..process.supervisor import run_one
 from .faults import Fault
 from .registry import DECLARATION_TYPES, Registry, faults_among
-from .validation import find_unknown_names, validate
+from .validation import find_mistakes, validate
 
 ENTRY_POINT_GROUP = "preflight.plugins"
 _OWN_DISTRIBUTION = "preflight_agent"
@@ -68,7 +68,7 @@ def _add_plugins(registry: Registry, plugins: dict[str, _Loader], seconds_each: 
             loaded[name] = declarations
             registry.mistakes += [(name, mistake) for mistake in mistakes]
     for name, declarations in loaded.items():
-        find_unknown_names(registry, name, declarations)
+        find_mistakes(registry, name, declarations)
 
 
 def _try_import(loader: _Loader) -> list[object]:

@@ -8,13 +8,17 @@ from typing import get_args
 
 from ..model.devices import DeviceId
 from ..model.errors import did_you_mean
-from ..model.report import Action, Scope, Severity
+from ..model.report import PROBE_FINDINGS, REQUIREMENT_UNMET, Action, Scope, Severity
 from ..model.requirements import NAME_PATTERN
 from ..model.values import Kind
 from .declarations import Argument, Measure, Probe
-from .faults import Fault, Observation
+from .extensions import Extension
+from .faults import Check, Fault, Observation
 from .registry import BadDeclaration, Registry, faults_among
 from .request import Threshold
+
+#: The ids of the findings about the run itself, which outputs and the collector treat specially.
+_RESERVED_IDS = (*PROBE_FINDINGS, REQUIREMENT_UNMET, "check.not-run", "plugin.broken", "waiver.expired")
 
 
 def validate(declarations: list[object]) -> None:
@@ -27,6 +31,10 @@ def validate(declarations: list[object]) -> None:
             problems += _measure_problems(item)
         elif isinstance(item, Threshold):
             problems += _threshold_problems(item)
+        elif isinstance(item, Check):
+            problems += _function_problems("a check", item, "can_stop_job")
+        elif isinstance(item, Extension) and not (item.facts is None or isinstance(item.facts, type)):
+            problems.append(f"facts of the extension {type(item).__name__} must be a facts class")
     if problems:
         raise BadDeclaration("; ".join(dict.fromkeys(problems)))
 
@@ -43,8 +51,8 @@ def validate_observation(seen: object) -> Observation:
     return seen
 
 
-def find_unknown_names(registry: Registry, plugin: str, declarations: list[object]) -> None:
-    """Notes in the registry each name that a plug-in refers to and nothing defines. Call it once all are loaded."""
+def find_mistakes(registry: Registry, plugin: str, declarations: list[object]) -> None:
+    """Notes in the registry each wrong reference of a loaded plug-in. Call it once all plug-ins are loaded."""
     measures = list(registry.measures.values())
     defined = {*registry.measures, *(group for measure in measures for group in measure.groups)}
     # A measure's `uses` and a fault may also agree on a name of their own.
@@ -57,22 +65,40 @@ def find_unknown_names(registry: Registry, plugin: str, declarations: list[objec
                 problems.append(problem)
                 registry.misdeclared_faults.add(fault.id)
         problems += _unknown_names(f"the fault {fault.id}", "supersedes", fault.supersedes, set(registry.faults))
+        if isinstance(fault.errors, str):
+            problems.append(_not_a_tuple(f"the fault {fault.id}", "errors", fault.errors))
     for item in declarations:
         if isinstance(item, Measure) and not callable(item.uses):
             problems += _unknown_names(f"the measure {item.name}", "uses", item.uses, defined | affected)
+        elif isinstance(item, Probe) and not item.slow:
+            slow = sorted(name for name in registry.dependencies(item) if registry.probes[name].slow)
+            problems += [f"the probe {item.name} needs the slow probe {name}, so it must be slow too" for name in slow]
     registry.mistakes += [(plugin, f"has a mistake: {problem}") for problem in dict.fromkeys(problems)]
 
 
 def _unknown_names(owner: str, field: str, names: tuple[str, ...], known: set[str]) -> Iterator[str]:
     if isinstance(names, str):
-        yield f"{owner} has {field}={names!r}, which must be a tuple: ({names!r},)"
+        yield _not_a_tuple(owner, field, names)
         return
     for name in names:
         if name not in known and name.partition(":")[0] not in known:
             yield f"{owner} {field} {name!r}, which nothing defines{did_you_mean(name, known)}"
 
 
+def _not_a_tuple(owner: str, field: str, text: str) -> str:
+    return f"{owner} has {field}={text!r}, which must be a tuple: ({text!r},)"
+
+
+def _function_problems(owner: str, declaration: object, *fields: str) -> Iterator[str]:
+    for field in fields:
+        if (value := getattr(declaration, field)) and not callable(value):
+            yield f"{field} of {owner} must be a function, not {value!r}"
+
+
 def _fault_problems(fault: Fault) -> Iterator[str]:
+    if fault.id in _RESERVED_IDS:
+        yield f"the name {fault.id} is already taken"
+    yield from _function_problems(f"the fault {fault.id}", fault, "cases")
     choices: dict[str, tuple[object, ...]] = {"scope": get_args(Scope), "severity": get_args(Severity)}
     if fault.action is not None:
         choices["action"] = get_args(Action)
@@ -94,25 +120,32 @@ def _names_problems(owner: str, field: str, names: object) -> Iterator[str]:
 def _probe_problems(probe: Probe) -> Iterator[str]:
     if not (isinstance(probe.name, str) and isinstance(probe.facts, type)):
         yield f"@probe takes a name and a facts class, not {probe.name!r} and {probe.facts!r}"
+    elif not re.fullmatch(r"[^\s,]+", probe.name):  # --only and the lock file split at these
+        yield f"the probe {probe.name!r} needs a name without spaces or commas"
+    elif "__dict__" not in dir(probe.facts):
+        yield f"the facts class of the probe {probe.name} must be a @record, or a dataclass without slots"
     if not (isinstance(probe.needs, (tuple, list)) and all(isinstance(need, type) for need in probe.needs)):
         yield f"needs of the probe {probe.name} must be a tuple of facts classes"
-    for field in ("absent", "slow", "with_peers", "reporter"):
-        if (value := getattr(probe, field)) and not callable(value):
-            yield f"{field} of the probe {probe.name} must be a function, not {value!r}"
+    yield from _function_problems(f"the probe {probe.name}", probe, "absent", "slow", "with_peers", "reporter")
 
 
 def _measure_problems(measure: Measure) -> Iterator[str]:
     if not (isinstance(measure.name, str) and re.fullmatch(NAME_PATTERN, measure.name)):
         yield f"the measure {measure.name!r} needs a name of letters, digits, dots, dashes and underscores"
-    if not (measure.argument is None or isinstance(measure.argument, Argument)):
+    if isinstance(measure.argument, Argument):
+        yield from _function_problems(f"the argument of {measure.name}", measure.argument, "clean", "choices")
+    elif measure.argument is not None:
         yield f"the argument of the measure {measure.name} must be an Argument, not {measure.argument!r}"
-    if measure.deep and not callable(measure.deep):
-        yield f"deep of the measure {measure.name} must be a function, not {measure.deep!r}"
+    yield from _function_problems(f"the measure {measure.name}", measure, "clean", "deep")
+    if isinstance(measure.groups, str):
+        yield _not_a_tuple(f"the measure {measure.name}", "groups", measure.groups)
     for field in ("groups",) if callable(measure.uses) else ("groups", "uses"):
         yield from _names_problems(f"the measure {measure.name}", field, getattr(measure, field))
 
 
 def _threshold_problems(threshold: Threshold) -> Iterator[str]:
+    if not (isinstance(threshold.name, str) and isinstance(threshold.help, str)):
+        yield f"the name and the help of the threshold {threshold.name} must be text"
     if not (isinstance(threshold.kind, Kind) and isinstance(threshold.default, str)):
         yield f"the threshold {threshold.name} needs a kind, and a default that is text as a user would type it"
         return
