@@ -60,7 +60,8 @@ def not_checked(registry: Registry, results: Results, gaps: list[Gap]) -> list[N
         (name, result.reason, result.error): set() for name, result in sorted(results.items()) if not result.complete
     }
     for name, why in registry.broken.items():
-        entries["", reasons.PLUGIN_BROKEN, f"the plug-in {name} {why}"] = set()
+        faults = registry.refused_faults.get(name, [])
+        entries["", reasons.PLUGIN_BROKEN, f"the plug-in {name} {why}"] = {fault.id for fault in faults}
     for gap in gaps:
         entries.setdefault((gap.probe, gap.reason, gap.detail), set()).update(fault.id for fault in gap.check.faults)
     return [NotChecked(*key, sorted(ids)) for key, ids in entries.items()]

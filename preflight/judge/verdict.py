@@ -50,11 +50,13 @@ class _Stakes(NamedTuple):
     strict: bool
     #: The names by which a fault can affect a requirement.
     required: set[str]
+    #: The ids of faults that may affect a requirement, for all we know: a declaration has a name wrong.
+    in_doubt: set[str]
 
     def would_fail(self, fault: Fault) -> bool:
         if self.strict and fault.severity != "info":
             return fault.scope == "node" or not self.node
-        affects_run = self.whole_node or not self.required.isdisjoint(fault.affects)
+        affects_run = self.whole_node or fault.id in self.in_doubt or not self.required.isdisjoint(fault.affects)
         return fault.scope == "node" and fault.severity == "fail" and affects_run
 
 
@@ -70,7 +72,9 @@ def judge(
     measured = [measure_requirement(requirement, registry, facts, guard) for requirement in requirements]
     outcomes = [item.outcome for item in measured]
     whole_node = facts.node or policy.nothing_required or not requirements
-    stakes = _Stakes(facts.node, whole_node, policy.strict, {name for item in measured for name in item.affected_by})
+    required = {name for item in measured for name in item.affected_by}
+    in_doubt = set(registry.faults) if required & registry.misdeclared_measures else registry.misdeclared_faults
+    stakes = _Stakes(facts.node, whole_node, policy.strict, required, in_doubt)
 
     observations, gaps = run_checks(registry, facts, guard)
     observations = fold_symptoms(observations) + [run_faults.expired_waiver(item) for item in policy.expired_waivers]
@@ -81,7 +85,7 @@ def judge(
         findings += unmet_as_node_faults(outcomes, findings)
 
     decisive_gaps = [gap for gap in gaps if _leaves_verdict_open(gap, stakes, facts, guard)]
-    inconclusive = bool(decisive_gaps) or _plugins_leave_verdict_open(registry, findings, stakes)
+    inconclusive = bool(decisive_gaps) or _plugins_leave_verdict_open(registry, observations, policy, stakes)
     if policy.deep:
         inconclusive |= bool(policy.deep.undecided) or (policy.strict and not policy.deep.requirements)
     failed = any(finding.severity == "fail" or (policy.strict and finding.severity == "warn") for finding in findings)
@@ -119,12 +123,20 @@ def _leaves_verdict_open(gap: Gap, stakes: _Stakes, facts: Facts, guard: Guard) 
     return True
 
 
-def _plugins_leave_verdict_open(registry: Registry, findings: list[Finding], stakes: _Stakes) -> bool:
+def _plugins_leave_verdict_open(
+    registry: Registry, observations: list[Observation], policy: Policy, stakes: _Stakes
+) -> bool:
     """Says whether a plug-in that is broken or misdeclared could have failed the run."""
     if registry.broken and (stakes.whole_node or stakes.strict):
         return True
-    found = {finding.id for finding in findings if finding.severity != "info"}
-    return any(map(stakes.would_fail, registry.refused_faults)) or not found.isdisjoint(registry.misdeclared_faults)
+    if any(stakes.would_fail(fault) for faults in registry.refused_faults.values() for fault in faults):
+        return True
+    return any(
+        (seen.fault.scope, seen.severity) == ("node", "fail")
+        and not (seen.out_of_reach or any(waiver.covers(as_finding(seen)) for waiver in policy.waivers))
+        for seen in observations
+        if seen.fault.id in stakes.in_doubt
+    )
 
 
 def _gap_notes(gaps: list[Gap], decisive_gaps: list[Gap]) -> list[Observation]:

@@ -63,7 +63,7 @@ def _add_plugins(registry: Registry, plugins: dict[str, _Loader], seconds_each: 
         except BaseException as error:
             debug.log_traceback(f"the plug-in {name} was not loaded")
             registry.broken[name] = f"was not loaded: {error_message(error)}"
-            registry.refused_faults += map(_worst_case, faults_among(declarations))
+            registry.refused_faults[name] = [_worst_case(fault) for fault in faults_among(declarations)]
         else:
             loaded[name] = declarations
             registry.mistakes += [(name, mistake) for mistake in mistakes]

@@ -38,11 +38,12 @@ class Registry:
         self.probe_names: dict[type, str] = {}
         #: The plug-ins that were not loaded, each with why; and the faults that they declare, where that is known.
         self.broken: dict[str, str] = {}
-        self.refused_faults: list[Fault] = []
+        self.refused_faults: dict[str, list[Fault]] = {}
         #: Mistakes in plug-ins that were loaded all the same, as (plug-in, message).
         self.mistakes: list[tuple[str, str]] = []
-        #: The ids of faults that name a requirement which does not exist, so that their effect is not known.
+        #: The faults and measures that refer to a name which does not exist, so that their effect is not known.
         self.misdeclared_faults: set[str] = set()
+        self.misdeclared_measures: set[str] = set()
 
     @property
     def plugin_problems(self) -> list[tuple[str, str]]:

@@ -69,7 +69,9 @@ def find_mistakes(registry: Registry, plugin: str, declarations: list[object]) -
             problems.append(_not_a_tuple(f"the fault {fault.id}", "errors", fault.errors))
     for item in declarations:
         if isinstance(item, Measure) and not callable(item.uses):
-            problems += _unknown_names(f"the measure {item.name}", "uses", item.uses, defined | affected)
+            for problem in _unknown_names(f"the measure {item.name}", "uses", item.uses, defined | affected):
+                problems.append(problem)
+                registry.misdeclared_measures.add(item.name.lower())
         elif isinstance(item, Probe) and not item.slow:
             slow = sorted(name for name in registry.dependencies(item) if registry.probes[name].slow)
             problems += [f"the probe {item.name} needs the slow probe {name}, so it must be slow too" for name in slow]

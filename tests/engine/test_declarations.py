@@ -70,6 +70,37 @@ def test_the_ids_of_findings_about_the_run_are_taken(machine, plugin, name):
 @pytest.mark.parametrize(("requirement", "code"), [("cpus>=1", 3), ("kernel>=1", 0)])
 def test_a_refused_fault_leaves_open_only_the_runs_that_it_could_have_failed(machine, plugin, requirement, code):
     plugin(fault('touches=("cpus",)', kind='"nodes", "fail"'))
+    result = machine.require(requirement)
+    assert result.code == code
+    assert [item["findings"] for item in result.report["not_checked"] if item["reason"] == "plugin-broken"] == [
+        ["mine.bad"]
+    ]
+
+
+TYPO = 'touches=("cpu",)'
+WAIVER = '[[waivers]]\nid = "mine.bad"\nreason = "known"\nexpires = 2999-01-01'
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "code"),
+    [
+        (fault(TYPO), "", 3),
+        (fault(TYPO, body="raise Unknown('no idea')"), "", 3),
+        (fault(TYPO), WAIVER, 0),
+        (fault(TYPO, kind='"node", "warn"'), "", 0),
+        (fault(TYPO, kind='"job", "fail"'), "", 0),
+        (fault(TYPO, body="yield BAD.seen('it is bad', out_of_reach=True)"), "", 0),
+    ],
+    ids=["seen", "not ruled out", "waived", "a warning", "of the job", "out of reach"],
+)
+def test_a_misspelt_name_gives_unknown_where_the_right_one_could_fail_the_run(machine, plugin, source, settings, code):
+    plugin(source, settings=settings)
+    assert machine.require("cpus>=1").code == code
+
+
+@pytest.mark.parametrize(("requirement", "code"), [("mine", 3), ("kernel>=1", 0)])
+def test_so_does_a_misspelt_name_in_what_a_required_measure_uses(machine, plugin, requirement, code):
+    plugin(measure('uses=("cpu",)'), fault('touches=("cpus",)'))
     assert machine.require(requirement).code == code
 
 
