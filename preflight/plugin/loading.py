@@ -17,7 +17,7 @@ from ..process import debug
 from ..process.signals import Interrupted
 from ..process.supervisor import run_one
 from .faults import Fault
-from .registry import DECLARATION_TYPES, Registry, faults_among
+from .registry import DECLARATION_TYPES, BadDeclaration, Registry, faults_among
 from .validation import find_mistakes, validate
 
 ENTRY_POINT_GROUP = "preflight.plugins"
@@ -46,7 +46,7 @@ def load(files: Sequence[str] = (), seconds: float = 45.0) -> Registry:
 
 
 def _add_plugins(registry: Registry, plugins: dict[str, _Loader], seconds_each: float) -> None:
-    loaded = {}
+    valid = {}
     for name, loader in plugins.items():
         # An import can hang or crash, so a worker tries it first.
         trial = run_one(f"the plug-in {name}", partial(_try_import, loader), time.monotonic() + seconds_each)
@@ -57,18 +57,34 @@ def _add_plugins(registry: Registry, plugins: dict[str, _Loader], seconds_each: 
         try:
             declarations, mistakes = loader()
             validate(declarations)
-            registry.add(declarations)
         except Interrupted:
             raise
         except BaseException as error:
             debug.log_traceback(f"the plug-in {name} was not loaded")
-            registry.broken[name] = f"was not loaded: {error_message(error)}"
-            registry.refused_faults[name] = [_worst_case(fault) for fault in faults_among(declarations)]
+            _refuse(registry, name, declarations, error)
         else:
-            loaded[name] = declarations
+            valid[name] = declarations
             registry.mistakes += [(name, mistake) for mistake in mistakes]
-    for name, declarations in loaded.items():
+    for name, problem in _register(registry, valid).items():
+        _refuse(registry, name, valid.pop(name), problem)
+    for name, declarations in valid.items():
         find_mistakes(registry, name, declarations)
+
+
+def _register(registry: Registry, plugins: dict[str, list[object]]) -> dict[str, BadDeclaration]:
+    """Registers the plug-ins, and returns why for each that cannot be. One may need a probe of a later one."""
+    refused = {}
+    for name, declarations in plugins.items():
+        try:
+            registry.add(declarations)
+        except BadDeclaration as error:
+            refused[name] = error
+    return _register(registry, {name: plugins[name] for name in refused}) if len(refused) < len(plugins) else refused
+
+
+def _refuse(registry: Registry, name: str, declarations: list[object], error: BaseException) -> None:
+    registry.broken[name] = f"was not loaded: {error_message(error)}"
+    registry.refused_faults[name] = [_worst_case(fault) for fault in faults_among(declarations)]
 
 
 def _try_import(loader: _Loader) -> list[object]:
@@ -114,9 +130,14 @@ def _import_entry_point(target: str) -> tuple[list[object], list[str]]:
     try:
         named = _declarations_in(reduce(getattr, attribute.split("."), modules[0]))
     except AttributeError:
-        return declarations, [f"has a mistake: its entry point names {attribute}, which does not exist"]
-    mistake = f"has a mistake: {attribute} must be a declaration, or a list, class or module that holds some"
-    return declarations + named, [] if named else [mistake]
+        mistake = f"its entry point names {attribute}, which does not exist"
+    else:
+        if named:
+            return declarations + named, []
+        mistake = f"{attribute} must be a declaration, or a list, class or module that holds some"
+    if not declarations:  # all that it meant to check is missing
+        raise BadDeclaration(mistake)
+    return declarations, [f"has a mistake: {mistake}"]
 
 
 def _declarations_in(holder: object) -> list[object]:
