@@ -147,6 +147,7 @@ class Gate:
         facts, settings = self.facts, self._settings
         # Time is reserved for the post, which matters most when a probe has hung.
         deadline = self.deadline - (min(self._seconds / 4, 10) if settings.post else 0)
+        facts.context = RunContext(deadline)  # for the conditions of slow probes
         probes = [probe for probe in self._registry.probes.values() if probe.name not in self._left_out]
         for name in self._registry.probes:
             facts.results.record(name, self._left_out.get(name) or skipped(reasons.NOT_REQUIRED, "nothing requires it"))
