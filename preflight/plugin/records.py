@@ -16,6 +16,7 @@ else:
     def record(cls):
         """Makes a class a dataclass. Unlike `@dataclass` it allows a default such as `[]`, and copies it each time."""
         for name, annotation in cls.__annotations__.items() if hasattr(cls, "__annotations__") else ():
-            if isinstance(default := vars(cls).get(name), (list, dict, set)) and "ClassVar" not in str(annotation):
+            default = vars(cls).get(name)
+            if type(default).__hash__ is None and "ClassVar" not in str(annotation):  # how dataclasses tell mutables
                 setattr(cls, name, field(default_factory=partial(deepcopy, default)))
         return dataclass(cls)

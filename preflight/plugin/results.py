@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..model.report import ProbeResult
+from ..process import debug
 
 
 class Results(dict[str, ProbeResult]):
@@ -36,14 +37,13 @@ class SavedResults(Results):
     def typed(self, name: str, kind: type) -> Any:
         """Returns None for facts that do not fit their class, so that they count as missing."""
         if name not in self._typed and name in self:
-            from pydantic import PydanticUserError, ValidationError
-
             from ..model.saved import adapter
 
             try:
                 self._typed[name] = (
                     None if self[name].facts is None else adapter(kind).validate_python(self[name].facts)
                 )
-            except (ValidationError, PydanticUserError):
+            except Exception:  # besides pydantic's errors, whatever a __post_init__ raises
+                debug.log_traceback(f"the saved facts of the probe {name} do not fit {kind.__name__}")
                 self._typed[name] = None
         return self._typed.get(name)

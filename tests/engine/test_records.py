@@ -6,8 +6,7 @@ import pytest
 from preflight import field, record
 
 
-@pytest.mark.parametrize("completed", [False, True])
-def test_a_record_is_the_same_dataclass_before_and_after_it_is_completed(completed):
+def test_a_record_is_a_dataclass():
     @record
     class Card:
         name: str
@@ -17,7 +16,7 @@ def test_a_record_is_the_same_dataclass_before_and_after_it_is_completed(complet
     class Gpu(Card):
         memory: int = 0
 
-    assert not completed or [item.name for item in dataclasses.fields(Gpu)] == ["name", "ports", "memory"]
+    assert [item.name for item in dataclasses.fields(Gpu)] == ["name", "ports", "memory"]
     first, second = Gpu("a"), Gpu(memory=0, name="a")
     assert (first == second, first.ports is second.ports, first == Gpu("a", [1])) == (True, False, False)
     assert repr(first).endswith("Gpu(name='a', ports=[], memory=0)")
@@ -37,3 +36,68 @@ def test_the_rest_of_what_dataclasses_offer_works_too():
             self.name = self.name.upper()
 
     assert vars(Card()) == {"name": "A"}
+
+
+def test_no_mutable_default_is_shared():
+    @record
+    class Link:
+        errors: list = []  # noqa: RUF012
+
+    @record
+    class Card:
+        KEYS: ClassVar[list] = ["link"]
+        link: Link = Link()
+        lanes: dict = {"up": []}  # noqa: RUF012
+
+    changed = Card()
+    changed.link.errors.append(1)
+    changed.lanes["up"].append(1)
+    assert dataclasses.asdict(Card()) == {"link": {"errors": []}, "lanes": {"up": []}}
+    assert (Link().errors, Card.KEYS) == ([], ["link"])
+
+
+CARDS = """
+    @record
+    class Card:
+        ports: list[int] = []
+    @record
+    class Cards:
+        cards: list[Card] = []
+    @probe("cards", Cards)
+    def read(host, facts):
+        found = Cards([Card(), Card()])
+        found.cards[0].ports.append(1)
+        return found
+    @measure("ports", COUNT)
+    def ports(facts, _): return Reading(sum(len(card.ports) for card in facts[Cards].cards))
+"""
+
+
+def saved_report(machine):
+    assert machine.run("--only", "cards", "-r", "ports==1").quiet
+    return machine.folder / "report.json"
+
+
+def test_facts_with_a_list_as_a_default_are_judged_again(machine, plugin):
+    plugin(CARDS)
+    saved = saved_report(machine)
+    assert machine.judge(saved, "-r", "ports==1").quiet
+    plugin(CARDS.replace("ports: list[int] = []", "ports: list[int] = []\n        added_later: list[str] = []"))
+    assert machine.judge(saved, "-r", "ports==1").quiet
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ports: list[Exception]",
+        "ports: list[int]\n        added_later: str",
+        "ports: 'Undefined'",
+        "ports: list[int]\n        def __post_init__(self): self.ports[0]",
+    ],
+)
+def test_saved_facts_that_no_longer_fit_are_unknown_and_harm_nothing_else(machine, plugin, change):
+    plugin(CARDS)
+    saved = saved_report(machine)
+    plugin(CARDS.replace("ports: list[int] = []", change))
+    result = machine.judge(saved, "-r", "ports==0")
+    assert (result.code, result.outcome()["status"], result.outcome()["probe"]) == (3, "unknown", "cards")
