@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from ..model.values import UNLIMITED, Kind, Value
 from ..plugin.declarations import Reading
 from ..plugin.facts import Facts
 from ..plugin.registry import Registry
+from ..plugin.validation import validate_reading
 from ..process import debug
 
 #: Wraps each call into a subject. The caller may use it to limit the call's time.
@@ -40,7 +42,7 @@ def measure_requirement(requirement: Requirement, registry: Registry, facts: Fac
         with guard():
             for used in measure.uses(facts, requirement.argument) if callable(measure.uses) else measure.uses:
                 affected_by.update((used, *(registry.measures[used].groups if used in registry.measures else ())))
-            reading = measure.read(facts, requirement.argument)
+            reading = validate_reading(measure.read(facts, requirement.argument))
             outcome, too_much = evaluate(requirement, measure.kind, reading)
         return Measured(outcome, set() if too_much else names.union(reading.blame), affected_by)
     except (Exception, SystemExit) as error:
@@ -67,7 +69,7 @@ def evaluate(requirement: Requirement, kind: Kind, reading: Reading) -> tuple[Ou
     shown = missed or values
     found = next(iter(shown.values()), None)
     detail = _detail(kind, shown, len(values), reading.detail)
-    outcome = Outcome(str(requirement), "met", "unlimited" if found == UNLIMITED else found, "", [], detail)
+    outcome = Outcome(str(requirement), "met", "unlimited" if found in (UNLIMITED, math.inf) else found, "", [], detail)
     if values and not missed:
         return outcome, False
     is_quantity = found is not None and bool(requirement.op) and ">" in kind.operators

@@ -79,8 +79,13 @@ class Facts:
         view.context = context or self.context
         return view
 
+    def _probe_of(self, kind: type) -> str:
+        if kind not in self._probe_names:
+            raise KeyError(f"no probe reads {getattr(kind, '__name__', kind)}")
+        return self._probe_names[kind]
+
     def __getitem__(self, kind: type[T]) -> T:
-        name = self._probe_names[kind]
+        name = self._probe_of(kind)
         result = self.results.get(name)
         if result is None:
             raise ProbeMissing(f"there is nothing from the probe {name}", name)
@@ -106,7 +111,7 @@ class Facts:
 
         Use it to word a message, or as evidence of a fault. What it lacks is never evidence that nothing is wrong.
         """
-        typed: T | None = self.results.typed(self._probe_names[kind], kind)
+        typed: T | None = self.results.typed(self._probe_of(kind), kind)
         return typed
 
     def ensure_finished(self, *kinds: type) -> None:

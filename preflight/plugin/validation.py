@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import get_args
 
 from ..model.devices import DeviceId
-from ..model.errors import did_you_mean
+from ..model.errors import Unknown, did_you_mean
 from ..model.report import PROBE_FINDINGS, REQUIREMENT_UNMET, Action, Scope, Severity
 from ..model.requirements import NAME_PATTERN
 from ..model.values import Kind
-from .declarations import Argument, Measure, Probe
+from .declarations import Argument, Measure, Probe, Reading
 from .extensions import Extension
 from .faults import Check, Fault, Observation
 from .registry import BadDeclaration, Registry, faults_among
@@ -49,6 +50,22 @@ def validate_observation(seen: object) -> Observation:
     if not (seen.device is None or isinstance(seen.device, DeviceId)):
         raise BadDeclaration(f"the device of a finding must be a DeviceId, not {seen.device!r}")
     return seen
+
+
+def validate_reading(reading: object) -> Reading:
+    """Returns what a measure gave in a form that a report can hold, or raises BadDeclaration or Unknown."""
+    if not isinstance(reading, Reading):
+        raise BadDeclaration(f"it gave {type(reading).__name__}, not a Reading")
+    value = reading.value
+    if isinstance(value, Mapping):
+        value = {str(label): item for label, item in value.items()}
+    for item in value.values() if isinstance(value, dict) else [value]:
+        if not (item is None or isinstance(item, (int, float, str))):
+            raise BadDeclaration(f"the value of a Reading must be a flag, a number or text, not {type(item).__name__}")
+        if isinstance(item, float) and (math.isnan(item) or item == -math.inf):
+            raise Unknown(f"it was measured as {item}")
+    detail, cause, fix = (str(text or "") for text in (reading.detail, reading.cause, reading.fix))
+    return Reading(value, detail, cause, fix, (reading.blame,) if isinstance(reading.blame, str) else reading.blame)
 
 
 def find_mistakes(registry: Registry, plugin: str, declarations: list[object]) -> None:

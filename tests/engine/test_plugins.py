@@ -105,3 +105,22 @@ def test_the_plug_in_on_its_page(machine):
     machine.configure("plugins = 'uptime.py'\nthresholds.uptime.max_days = 1")
     result = machine.require("uptime.days<3")
     assert (result.code, result.alarms) == (0, {"uptime.long": "warn"})
+
+
+@pytest.mark.parametrize(
+    ("returned", "status", "found", "reason"),
+    [
+        ("Reading(float('inf'))", "met", "unlimited", ""),
+        ("Reading({0: 2, 1: 0})", "unmet", 0, "found 0 on 1"),
+        ("Reading(0, cause=OSError('it is off'), fix=None)", "unmet", 0, "it is off"),
+        ("Reading(float('nan'))", "unknown", None, "it was measured as nan"),
+        ("Reading([2])", "unknown", None, "must be a flag, a number or text, not list"),
+        ("2", "unknown", None, "it gave int, not a Reading"),
+        ("Reading(facts[int])", "unknown", None, "no probe reads int"),
+    ],
+)
+def test_whatever_a_measure_returns_the_report_is_valid(machine, plugin, returned, status, found, reason):
+    plugin(f"@measure('mine', NUMBER)\ndef mine(facts, _): return {returned}")
+    outcome = machine.run("--only", "cpu", "-r", "mine>=1").outcome()
+    assert (outcome["status"], outcome["found"], reason in outcome["reason"]) == (status, found, True)
+    assert machine.judge(machine.folder / "report.json", "-r", "mine>=1").outcome() == outcome
