@@ -29,6 +29,11 @@ class Probe(NamedTuple):
     reporter: Callable[[Any], str] | None
     if_stuck: str
 
+    @property
+    def spokesman(self) -> Callable[[Any], str] | None:
+        """The older name of `reporter`."""
+        return self.reporter
+
 
 def probe(
     name: str,
@@ -178,6 +183,11 @@ class FleetSummarizer(NamedTuple):
     """A function as `fleet_summary` declares it."""
 
     summarize: Callable[[Facts], FleetSummary | None]
+
+    @property
+    def portray(self) -> Callable[[Facts], FleetSummary | None]:
+        """The older name of `summarize`."""
+        return self.summarize
 
 
 def fleet_summary(summarize: Callable[[Facts], FleetSummary | None]) -> FleetSummarizer:

@@ -47,7 +47,7 @@ class Host:
     @property
     def local(self) -> Host:
         """The files that this process itself sees, whatever `--root` says. The job's paths are there."""
-        host = copy.copy(self)
+        host = self.with_env(self.env)
         host.root = ""
         return host
 
