@@ -12,13 +12,15 @@ from ..model.errors import Unreadable
 from ..model.values import whole_number
 from ..process import debug
 from ..process.command import Command, Completed
+from ..process.redaction import add_secret_variables, redact
 
 T = TypeVar("T")
 
 #: These errors say that there is no such file. ENODEV comes from sysfs, when a device is removed as it is read.
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV)
 _MAX_UNREADABLE_PATHS = 20
-_MAX_LOGGED_ARGUMENT = 100
+_MAX_LOGGED_ARGUMENT = 200
+_MAX_LOGGED_STDERR = 4000
 
 
 class Host:
@@ -127,15 +129,11 @@ class Host:
 
     def start(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Command:
         """Starts a command that can be sent input, with `env` added to the environment. Raises OSError."""
+        whole_env = {**self.env, **(env or {})}
         if debug.is_enabled():
-            import shlex
-
-            shown = (
-                str(word) if len(str(word)) <= _MAX_LOGGED_ARGUMENT or at == 0 else "..."
-                for at, word in enumerate(command)
-            )
-            self.log(f"run {shlex.join(shown)}")
-        return Command(command, {**self.env, **(env or {})})
+            add_secret_variables(whole_env)
+            self.log(f"run {_command_line(command)}")
+        return Command(command, whole_env)
 
     def run(
         self, command: Sequence[str], *, timeout: float | None = None, env: Mapping[str, str] | None = None
@@ -150,7 +148,8 @@ class Host:
                 running.close_input()
                 running.wait(timeout)
             result = running.result()
-        self.log(f"{command[0]} {result.ending}" + f"\n{result.stderr[-4000:]}".rstrip())
+        if debug.is_enabled():  # secrets are hidden first, since one that is cut in two would not be recognised
+            self.log(f"{command[0]} {result.ending}\n{redact(result.stderr)[-_MAX_LOGGED_STDERR:]}".rstrip())
         return result
 
     def log(self, message: str) -> None:
@@ -174,3 +173,11 @@ class Host:
             if self._strict:
                 raise Unreadable(f"{path} cannot be read: {error.strerror}") from None
             return None
+
+
+def _command_line(command: Sequence[str]) -> str:
+    """Words a command as a shell would take it, without secrets or long arguments such as a program's source."""
+    import shlex
+
+    program, *arguments = (redact(str(word)) for word in command)
+    return shlex.join([program, *(word if len(word) <= _MAX_LOGGED_ARGUMENT else "..." for word in arguments)])

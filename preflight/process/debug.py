@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
+from .redaction import add_secret_variables, redact
 from .streams import say
 
 _sink: Callable[[str], None] | None = None
@@ -13,6 +15,7 @@ def enable(sink: Callable[[str], None] | None = None) -> None:
     """Turns debug output on. It goes to stderr, or to `sink`: workers send theirs to the supervisor."""
     global _sink
     _sink = sink or _to_stderr
+    add_secret_variables(os.environ)
 
 
 def is_enabled() -> bool:
@@ -21,7 +24,7 @@ def is_enabled() -> bool:
 
 def log(message: str) -> None:
     if _sink:
-        _sink(message)
+        _sink(redact(message))
 
 
 def log_traceback(context: str) -> None:
@@ -29,7 +32,7 @@ def log_traceback(context: str) -> None:
     if _sink:
         import traceback
 
-        _sink(f"{context}\n{traceback.format_exc().rstrip()}")
+        log(f"{context}\n{traceback.format_exc().rstrip()}")
 
 
 def _to_stderr(message: str) -> None:

@@ -14,6 +14,7 @@ from ..config.settings import Settings
 from ..model.errors import PreflightError, UsageError
 from ..model.text import read_text
 from ..model.values import plural
+from ..process.redaction import add_secret
 from ..process.signals import Interrupted, uninterrupted
 from ..process.supervisor import Task, run_one
 from ..version import __version__
@@ -72,6 +73,7 @@ def destination(settings: Settings, place: str = "--post") -> Destination:
         raise UsageError(f"{settings.token_file or 'PREFLIGHT_TOKEN'}: a token is one line of ASCII text")
     url = parts._replace(path="/v1/reports") if parts.path in ("", "/") else parts
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    add_secret(token)
     return Destination(url.geturl(), shown, token, settings.ca_file, spool.folder_for(shown + url.path, settings.spool))
 
 
