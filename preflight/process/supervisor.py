@@ -47,6 +47,8 @@ class Task(Child):
 
     def finish(self, status: EndStatus, error: str = "") -> None:
         self.status, self.error = status, error
+        if debug.is_enabled() and self.open_pipes:
+            poll([self], 0)  # its last result can overtake what it printed just before
         if printed := self._printed.decode(errors="replace").strip():
             debug.log(f"{self.name} printed:\n{printed}")
             self.error += f", after printing: {printed[-300:]}" if status == "crashed" else ""

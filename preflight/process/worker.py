@@ -45,6 +45,7 @@ def run(name: str, work: Work, results: int, printed: int, parent_pipe: int, dea
             import faulthandler
 
             debug.enable(lambda message: send("debug", message))
+            sys.stdout = sys.stderr  # which is flushed at each line; a worker ends without flushing
             faulthandler.enable(2)
             faulthandler.register(STACK_DUMP_SIGNAL, 2)
         try:

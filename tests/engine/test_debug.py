@@ -40,6 +40,13 @@ def test_it_tells_what_a_probe_read_and_ran(machine, plugin):
     assert "mine: ok after " in stderr.splitlines()[-1]
 
 
+def test_it_shows_what_a_probe_printed(machine, plugin):
+    plugin(probe("print('from print')", "os.write(2, b'from a driver')"))
+    result = debug(machine, "--only", "mine", "--json")
+    assert "from print\npreflight: debug: from a driver\n" in result.stderr
+    assert json.loads(result.stdout)["verdict"] == "pass"
+
+
 def test_it_changes_neither_stdout_nor_the_verdict(two_gpus):
     two_gpus.gpus[1]["ecc"] = 2
     plain, result = two_gpus.run("--json"), debug(two_gpus, "--json")
