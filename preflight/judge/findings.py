@@ -23,7 +23,7 @@ def as_finding(seen: Observation, severity: Severity | None = None) -> Finding:
         fix=str(seen.fix),
         device=device.key if device else "",
         device_aliases=[name for name in device.names if name != device.key] if device else [],
-        action=seen.action or fault.default_action,
+        action=seen.action or fault.action_at(severity or seen.severity),
     )
 
 
@@ -64,13 +64,14 @@ def weigh(
     affected = [item for item in relevant if item.affected_by.intersection(fault.affects)]
     if node and fault.scope == "job" and not explained:
         return None
-    finding = as_finding(seen)
+    severity = seen.severity
     if explained:
-        finding.severity = "fail"
-    elif seen.severity == "fail" and not (fault.scope == "node" and (whole_node or affected)):
-        finding.severity = "warn"
+        severity = "fail"
+    elif severity == "fail" and not (fault.scope == "node" and (whole_node or affected)):
+        severity = "warn"
+    finding = as_finding(seen, severity)
     if waiver := next((waiver for waiver in waivers if waiver.covers(finding)), None):
-        finding.severity, finding.waiver = "info", str(waiver)
+        finding.severity, finding.action, finding.waiver = "info", "none", str(waiver)
     for item in explained:
         if not item.outcome.findings:
             item.outcome.reason, item.outcome.fix = finding.summary, finding.fix

@@ -38,7 +38,13 @@ class Fault(NamedTuple):
 
     @property
     def default_action(self) -> Action:
-        return self.action or ("none" if self.severity == "info" else "fix-job" if self.scope == "job" else "inspect")
+        return self.action_at(self.severity)
+
+    def action_at(self, severity: Severity) -> Action:
+        """Returns the action for a finding of this severity. One that was lowered to a note calls for none."""
+        if severity == "info":
+            return (self.action if self.severity == "info" else None) or "none"
+        return self.action or ("fix-job" if self.scope == "job" else "inspect")
 
     def seen(
         self,

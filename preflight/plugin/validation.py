@@ -47,9 +47,15 @@ def validate_observation(seen: object) -> Observation:
     as_seen = seen.fault._replace(severity=seen.severity, action=seen.action or seen.fault.action)
     if problem := next(_fault_problems(as_seen), None):
         raise BadDeclaration(problem)
-    if not (seen.device is None or isinstance(seen.device, DeviceId)):
-        raise BadDeclaration(f"the device of a finding must be a DeviceId, not {seen.device!r}")
+    if not (seen.device is None or _is_device(seen.device)):
+        raise BadDeclaration(f"the device of a finding must be a DeviceId whose names are text, not {seen.device!r}")
     return seen
+
+
+def _is_device(device: object) -> bool:
+    if not isinstance(device, DeviceId):
+        return False
+    return all(isinstance(name, str) for name in (device.label, device.address or "", device.uuid or ""))
 
 
 def validate_reading(reading: object) -> Reading:
