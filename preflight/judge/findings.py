@@ -30,15 +30,23 @@ def as_finding(seen: Observation, severity: Severity | None = None) -> Finding:
 def fold_symptoms(observations: list[Observation]) -> list[Observation]:
     """Moves each observation that is only a symptom of another into the evidence of that other."""
     causes = [observation for observation in observations if observation.fault.supersedes]
-    kept = []
+    folded_into: dict[int, Observation] = {}
+
+    def root(seen: Observation) -> Observation:
+        return root(folded_into[id(seen)]) if id(seen) in folded_into else seen
+
     for symptom in observations:
         for cause in causes:
-            if symptom.fault.id in cause.fault.supersedes and _applies_to(cause, symptom):
+            # Of faults that supersede each other, one must remain.
+            if (
+                symptom.fault.id in cause.fault.supersedes
+                and _applies_to(cause, symptom)
+                and root(cause) is not symptom
+            ):
+                folded_into[id(symptom)] = cause
                 cause.evidence.append(symptom.summary)
                 break
-        else:
-            kept.append(symptom)
-    return kept
+    return [seen for seen in observations if id(seen) not in folded_into]
 
 
 def _applies_to(cause: Observation, symptom: Observation) -> bool:

@@ -104,6 +104,14 @@ def test_a_cause_takes_in_the_symptoms_of_its_own_device(machine, plugin):
     )
 
 
+@pytest.mark.parametrize("seen", ["A.seen('a')", "A.seen('a'), B.seen('b')"])
+def test_faults_that_supersede_each_other_do_not_both_vanish(machine, plugin, seen):
+    source = "A, B = (Fault(name, 'node', 'fail', 'Bad.', 'mend it', supersedes=('a', 'b')) for name in 'ab')"
+    plugin(source, f"look = detects(A, B)(lambda facts: [{seen}])")
+    result = judged(machine)
+    assert (result.code, len(result.alarms)) == (1, 1)
+
+
 PROBES = """
     @record
     class Base: pass
