@@ -7,6 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("rig")
 
+from rig import finding_coverage  # noqa: E402
 from rig.command import eventually  # noqa: E402
 from rig.components import MISSING, need_namespaces  # noqa: E402
 from rig.machine import Machine  # noqa: E402
@@ -17,6 +18,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test whose component is missing")
+
+
+def pytest_configure(config):
+    finding_coverage.watch(config)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,8 +1,11 @@
+"""A probe that breaks must never turn a failure into a pass, nor blame a healthy machine."""
+
 import os
 import random
 
 import pytest
 from rig.command import eventually, processes_with
+from rig.faulty_machines import FAULTY_MACHINES
 
 from preflight.plugin.loading import load
 
@@ -12,7 +15,7 @@ NEVER_MET = (
     "cpus>=9999,hugepages>=1,module:nouveau,pci:1234,kernel>=99,cpu.flag:nosuch,cmd:nosuch,env:NOSUCH,nonempty:nosuch,"
     "ib.ports>=2,python>=4,pkg:nosuch,torch>=9,nccl,mpi,strategy:horovod"
 )
-MISDEEDS = {
+FAILURES = {
     "hangs": "signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(999)",
     "crashes": "ctypes.string_at(0)",
     "exits": "os._exit(0)",
@@ -20,37 +23,82 @@ MISDEEDS = {
     "returns nonsense": "return {'gpus': 8}",
     "fills its facts with nonsense": "return kind(*[float('nan')] * len(kind.__dataclass_fields__))",
 }
+DIES_MIDWAY = "yield next(iter(read_as_usual(host, facts))); os._exit(0)"
+#: The probes that send what they have read so far.
+IN_STEPS = ["nvidia", "nvidia.cuda", "gaudi", "rdma"]
+
+NO_MEMLOCK_WARNING = "thresholds.memlock.min = 0"  # that limit is the real machine's
+
 # A plug-in swaps the code of a built-in probe.
 SABOTAGE = """
-import sys
+import sys, types
 from preflight.plugin import Probe
 
 def misbehave(host, facts):
     import ctypes, os, signal, time
     kind = next(kind for kind, name in facts._probe_names.items() if name == {name!r})
-    {misdeed}
+    {failure}
 
-for module in list(sys.modules.values()):
-    if module.__name__.startswith("preflight_probes"):
-        for piece in [piece for piece in vars(module).values() if isinstance(piece, Probe)]:
-            if piece.name == {name!r}:
-                piece.read.__code__ = misbehave.__code__
-piece = None
+modules = [module for name, module in list(sys.modules.items()) if name.startswith("preflight_probes")]
+(read,) = {{
+    item.read for module in modules for item in vars(module).values() if type(item) is Probe and item.name == {name!r}
+}}
+read.__globals__["read_as_usual"] = types.FunctionType(read.__code__, read.__globals__)
+read.__code__ = misbehave.__code__
 """
 
 
-CASES = [(name, misdeed) for name in PASSIVE for misdeed in MISDEEDS]
+def break_probe(machine, name, failure):
+    (machine.work / "sabotage.py").write_text(SABOTAGE.format(name=name, failure=failure))
+    machine.configure(f"plugins = 'sabotage.py'\n{NO_MEMLOCK_WARNING}")
+
+
+CASES = [(name, failure) for name in PASSIVE for failure in FAILURES]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "misdeed"), CASES if "PREFLIGHT_SEEDS" in os.environ else random.Random(0).sample(CASES, 12)
+    ("name", "failure"), CASES if "PREFLIGHT_SEEDS" in os.environ else random.Random(0).sample(CASES, 12)
 )
-def test_a_broken_probe_passes_nothing_and_blames_nobody(everything, name, misdeed):
-    (everything.work / "sabotage.py").write_text(SABOTAGE.format(name=name, misdeed=MISDEEDS[misdeed]))
-    everything.configure("plugins = 'sabotage.py'\nthresholds.memlock.min = 0")
-    result = everything.run("-r", NEVER_MET, "--timeout", "4" if misdeed in ("hangs", "floods") else "40")
+def test_a_broken_probe_passes_nothing_and_blames_nobody(everything, name, failure):
+    break_probe(everything, name, FAILURES[failure])
+    result = everything.run("-r", NEVER_MET, "--timeout", "4" if failure in ("hangs", "floods") else "40")
     assert result.status(name) in ("timeout", "crashed", "error")
+    assert result.code in (1, 3)
     assert [item["requirement"] for item in result.report["requirements"] if item["status"] == "met"] == []
     assert set(result.alarms) <= {"probe.failed", "probe.timeout"}
     assert eventually(lambda: not processes_with(everything.folder))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", FAULTY_MACHINES, ids=lambda stage: stage.__name__)
+def test_no_broken_probe_turns_a_failure_into_a_pass(machine, stage):
+    arguments = stage(machine).split()
+    machine.configure(NO_MEMLOCK_WARNING)
+    intact = machine.run(*arguments)
+    assert intact.code == 1, intact
+    ran = [name for name in PASSIVE if intact.status(name) != "skipped"]
+    passed = []
+    for name, failure in [*((name, FAILURES["exits"]) for name in ran), *((name, DIES_MIDWAY) for name in IN_STEPS)]:
+        break_probe(machine, name, failure)
+        result = machine.run(*arguments)
+        assert (result.status(name), "plugin.broken" in result.alarms) == ("crashed", False), result
+        passed += [] if result.code in (1, 3) else [(name, failure, result)]
+    assert passed == []
+
+
+@pytest.mark.slow
+def test_gpus_without_a_driver_are_not_called_absent_when_the_pci_probe_hangs(two_gpus):
+    two_gpus.unload_nvidia()
+    break_probe(two_gpus, "pci", FAILURES["hangs"])
+    result = two_gpus.run("--timeout", "4")
+    assert (result.code, "none usable, and the PCI bus was not read" in result.stdout) == (3, True)
+    (gap,) = (entry for entry in result.report["not_checked"] if entry["probe"] == "pci")
+    assert "nvidia.module-not-loaded" in gap["findings"]
+
+
+@pytest.mark.parametrize("name", ["pci", "amd", "gaudi", "rdma", "mpi", "modules", "disks"])
+def test_a_broken_probe_does_not_stop_a_job_that_it_has_no_bearing_on(two_gpus, name):
+    break_probe(two_gpus, name, FAILURES["exits"])
+    result = two_gpus.require("gpus>=2")
+    assert (result.code, result.alarms) == (0, {"probe.failed": "warn"})

@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from . import finding_coverage
+
 PREFLIGHT = os.environ.get("PREFLIGHT_COMMAND") or str(Path(sys.executable).parent / "preflight")
 
 
@@ -17,6 +19,8 @@ class Result:
         assert "Traceback" not in self.stderr
         assert "internal error" not in self.stderr
         self.report = json.loads(report_path.read_text()) if report_path and report_path.exists() else None
+        if self.report:
+            finding_coverage.note(self.report)
 
     def __repr__(self):
         return f"exit {self.code}\n{self.stdout}{self.stderr}"

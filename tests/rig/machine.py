@@ -6,6 +6,8 @@ import subprocess
 import sys
 from textwrap import dedent
 
+from preflight.testing import StagedMachine
+
 from .command import PREFLIGHT, in_namespace, run
 from .compiled import HERE, driver_library
 from .components import need_namespaces, tool
@@ -45,16 +47,14 @@ def gpu_uuid(index, kind="GPU"):
     return f"{kind}-{0xA0000000 + index * 0x01010101 % 0x50000000:08x}-1111-2222-3333-{index:012x}"
 
 
-class Machine:
+class Machine(StagedMachine):
     """It starts as a healthy host without accelerators or Python."""
 
     def __init__(self, folder):
-        self.folder = folder
-        self.root, self.bin, self.lib, self.work = (folder / name for name in ("root", "bin", "lib", "work"))
-        for path in (self.root / "dev", self.bin, self.lib, self.work):
-            path.mkdir(parents=True)
-        (self.root / "dev/shm").mkdir()
-        self.env = {"PATH": str(self.bin), "LD_LIBRARY_PATH": str(self.lib), "STAGED_NVIDIA": str(folder / "nvidia")}
+        super().__init__(folder)
+        self.lib = folder / "lib"
+        self.lib.mkdir()
+        self.env.update(LD_LIBRARY_PATH=str(self.lib), STAGED_NVIDIA=str(folder / "nvidia"))
         self.env["CUDA_HOME"] = str(folder)  # or the real machine's nvcc would be found
         self.env["XDG_STATE_HOME"] = str(folder / "state")
         self.program = PREFLIGHT
@@ -68,26 +68,11 @@ class Machine:
         self.load_module("ext4")
         self.add_pci("0000:00:00.0", 0x8086, 0x09A2, 0x060000)
 
-    def path(self, path):
-        return self.root / path.lstrip("/")
-
-    def write(self, path, text=""):
-        self.path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.path(path).write_text(f"{text}\n")
-
     def append(self, path, line):
         self.write(path, (self.path(path).read_text() if self.path(path).exists() else "") + line)
 
-    def remove(self, *paths):
-        for path in map(self.path, paths):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-
-    def add_command(self, name, script):
-        (self.bin / name).write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\n{dedent(script)}\n")
-        (self.bin / name).chmod(0o755)
-
     def add_tool(self, name, real_name=None):
-        """A real command, which must be started by its own path to find its parts."""
+        """Puts a real command on the PATH. It must be started by its own path to find its parts."""
         self.add_command(name, f'exec {tool(real_name or name)} "$@"')
 
     def in_container(self):
@@ -139,7 +124,7 @@ class Machine:
             path.unlink()
 
     def add_nvidia(self, count, driver=DRIVER, cuda=12080, bridge=None, **each):
-        """Healthy GPUs with a working driver. Change `gpus[n]` or `nvidia` afterwards; None means not supported."""
+        """Adds healthy GPUs and a driver. Change `gpus[n]` or `nvidia` afterwards; None means not supported."""
         self.nvidia.update(driver=driver, cuda=cuda)
         self.add_library("nvml", "libnvidia-ml", driver)
         self.add_library("cuda", "libcuda", driver)
@@ -172,7 +157,7 @@ class Machine:
             self.bind(gpu_address(index), None)
 
     def add_python(self, base=sys.executable):
-        """A real, empty environment for the job, first on PATH. Returns its site-packages."""
+        """Adds a real, empty environment for the job, first on PATH. Returns its site-packages."""
         home = self.folder / "job"
         subprocess.run([base, "-m", "venv", "--without-pip", home], check=True)
         self.env["PATH"] = f"{home}/bin:{self.env['PATH']}"
@@ -213,13 +198,13 @@ class Machine:
         self.add_command("preflight", f'exec env {staging} {self.program} --root {self.root} "$@"')
 
     def shell(self, line, prefix=(), **env):
-        """A line as a user types it, where `preflight` looks at this machine."""
+        """Runs a line as a user types it, where `preflight` looks at this machine."""
         self.install_command()
         return run([*prefix, "/bin/bash", "-e", "-c", line], cwd=self.work, env={**self.env, **env})
 
 
 def real_machine(folder, *arguments, prefix=(), **env):
-    """The command on the machine that the tests run on."""
+    """Runs the command on the machine that the tests run on."""
     report = folder / "report.json"
     report.unlink(missing_ok=True)
     command = [*prefix, PREFLIGHT, "--output", f"json={report}", *arguments]
@@ -227,7 +212,7 @@ def real_machine(folder, *arguments, prefix=(), **env):
 
 
 def dead_mount(machine):
-    """A folder, and the prefix under which whatever touches it cannot be killed."""
+    """Returns a folder, and the prefix under which whatever touches it cannot be killed."""
     need_namespaces()
     dead = machine.folder / "dead"
     dead.mkdir()

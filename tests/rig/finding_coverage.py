@@ -1,0 +1,45 @@
+"""Fails a run of the whole suite unless every kind of finding appeared in some test's report."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+#: Names the file that all of pytest's workers append to.
+VARIABLE = "PREFLIGHT_TEST_FINDINGS"
+
+
+def note(report):
+    """Records the ids of a report's findings."""
+    if VARIABLE in os.environ:
+        with open(os.environ[VARIABLE], "a") as file:
+            file.write("".join(f"{finding['id']}\n" for finding in report["findings"]))
+
+
+def watch(config):
+    """Starts recording, if this run is of the whole suite."""
+    # Without --no-skips, a missing component may have kept a test from running.
+    is_whole_suite = config.args_source != config.ArgsSource.ARGS and not (
+        config.option.markexpr or config.option.keyword
+    )
+    if is_whole_suite and config.getoption("--no-skips") and not hasattr(config, "workerinput"):
+        file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        config.add_cleanup(file.close)
+        os.environ[VARIABLE] = file.name
+        config.pluginmanager.register(_Verdict(Path(file.name)))
+
+
+class _Verdict:
+    def __init__(self, path):
+        self.path = path
+
+    def pytest_sessionfinish(self, session):
+        from preflight.judge.catalogue import catalogue
+        from preflight.plugin.loading import load
+
+        untested = {fault.id for fault in catalogue(load())} - set(self.path.read_text().split())
+        if untested:
+            terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+            terminal.write_line(f"\nFAILED: no test produces the findings {', '.join(sorted(untested))}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
