@@ -6,7 +6,10 @@ import json
 from pathlib import Path
 
 import pytest
+from preflight_probes.exercises._records import Trial
 from rig.servers import Collector
+
+from preflight.model.saved import load_report
 
 HERE = Path(__file__).parent
 
@@ -28,6 +31,27 @@ def test_a_schema_1_report_is_judged_again_with_every_probes_facts(machine):
         name: {key: probe[key] for key in stored["probes"][name]} for name, probe in result.report["probes"].items()
     }
     assert (kept, "incomplete" in result.stdout) == (stored["probes"], False)
+
+
+def test_a_report_of_the_first_release_gains_reasons_and_its_verdict_before_warn_only(machine):
+    path = unpacked("report-1.json", machine.work)
+    stored = json.loads(path.read_text())
+    stored["verdict"], stored["requirements"][0]["status"] = "warn", "unmet"
+    stored["probes"]["cpu"].update(status="skipped", error="not among --only", facts=None)
+    stored["probes"]["pci"].update(status="timeout", error="did not answer within 45 s")
+    path.write_text(json.dumps(stored))
+    report = load_report(str(path))
+    gaps = {entry.probe: entry.reason for entry in report.not_checked}
+    assert (report.verdict_before_warn_only, gaps["cpu"], gaps["pci"]) == ("fail", "not-selected", "deadline")
+
+
+@pytest.mark.parametrize(
+    ("ending", "trouble", "connecting", "exit_code"),
+    [("died", "rank 1 was killed by SIGBUS", True, -7), ("hung", "rank 1 hung in device start-up", False, None)],
+)
+def test_a_failed_all_reduce_of_the_first_release(ending, trouble, connecting, exit_code):
+    trial = Trial([0], 2, ending, 1.0, trouble)
+    assert (trial.connecting, trial.exit_code) == (connecting, exit_code)
 
 
 def test_a_first_config(two_gpus):

@@ -56,8 +56,18 @@ def test_a_wheel_without_this_gfx_target_and_the_override(machine):
 def test_uncorrectable_errors_stop_only_a_job_that_sees_them(machine):
     add_amd(machine, 2)
     machine.write(f"/sys/bus/pci/devices/{amd_address(1)}/ras/umc_err_count", "ue: 3\nce: 0")
-    assert "3 in umc" in machine.run().told("amd.ras-errors")
+    result = machine.run()
+    assert "3 in umc" in result.told("amd.ras-errors")
+    assert result.finding("amd.ras-errors")["device"] == amd_address(1)
     assert [machine.require("gpus>=1", ROCR_VISIBLE_DEVICES=mask).code for mask in "01"] == [0, 1]
+
+
+def test_counters_that_cannot_be_read_are_not_zero(machine):
+    need_namespaces()
+    add_amd(machine, 1)
+    machine.path(f"/sys/bus/pci/devices/{amd_address(0)}/ras/umc_err_count").chmod(0)
+    result = machine.run("--node", prefix=UNPRIVILEGED)
+    assert (result.code, "the RAS counters of GPU 0 cannot be read" in result.stdout) == (3, True)
 
 
 def test_an_instinct_without_its_driver(machine):

@@ -21,6 +21,21 @@ def test_the_module_is_not_loaded(machine):
     assert "habanalabs is not loaded" in machine.require("hpus>=1").cause("gaudi.module-not-loaded")
 
 
+def test_a_card_that_the_driver_does_not_list(machine):
+    add_gaudi(machine, 2)
+    machine.add_pci(gaudi_address(2), 0x1DA3, 0x1020, 0x120000)
+    result = machine.require("hpus>=3")
+    assert gaudi_address(2) in result.cause("gaudi.card-unlisted")
+    assert result.finding("gaudi.card-unlisted")["device"] == gaudi_address(2)
+    assert [machine.require("hpus>=2").code, machine.run("--node").code] == [0, 1]
+
+
+def test_a_container_with_none_of_the_cards(machine):
+    add_gaudi(machine, 2, listed=[])
+    machine.in_container()
+    assert "none of the machine's 2 Gaudi cards" in machine.require("hpus>=1").cause("gaudi.no-access")
+
+
 def test_module_ids_are_not_indices(machine):
     add_gaudi(machine, 4, busy=[0])
     assert machine.require("hpus==2", HABANA_VISIBLE_MODULES="0,1").quiet
@@ -35,11 +50,17 @@ def test_a_container_with_some_of_the_cards(machine):
     assert machine.require("hpus==2", HABANA_VISIBLE_DEVICES="2,3").quiet
 
 
-@pytest.mark.parametrize(("status", "severity"), [("Needs reset", "fail"), ("In reset after device release", "warn")])
-def test_device_status(machine, status, severity):
+@pytest.mark.parametrize(
+    ("status", "severity", "action"),
+    [("Needs reset", "fail", "reset-gpu"), ("In reset after device release", "warn", "rerun")],
+)
+def test_device_status(machine, status, severity, action):
     add_gaudi(machine, 2)
     machine.write("/sys/class/accel/accel1/device/status", status)
-    assert machine.run("--node").alarms == {"gaudi.device-status": severity}
+    result = machine.run("--node")
+    assert result.alarms == {"gaudi.device-status": severity}
+    found = result.finding("gaudi.device-status")
+    assert (found["device"], found["action"]) == (gaudi_address(1), action)
 
 
 def test_only_internal_ports_count(machine):

@@ -40,7 +40,16 @@ def test_a_node_that_never_arrives(cluster):
 def test_without_node_0_the_others_speak_for_themselves(cluster):
     cluster.absent.add(0)
     for result in cluster.run(cluster.srun, "--timeout", "12")[1:]:
-        assert (result.code, "node 0 (gpu0) never opened the rendezvous" in result.stdout) == (1, True)
+        assert "node 0 (gpu0) never opened the rendezvous" in result.cause("cluster.no-rendezvous")
+        assert "never opened the rendezvous" in result.stdout
+
+
+def test_node_0_passes_on_the_warning_of_another(tmp_path):
+    cluster = Cluster(tmp_path, python_of("old"), size=2)
+    cluster.env[1]["NCCL_SOCKET_IFNAME"] = "nosuch0"
+    first, _ = cluster.run(cluster.srun)
+    assert (first.code, first.finding("cluster.node-warned")["subject"]) == (0, "node 1 (gpu1)")
+    assert "nosuch0" in first.told("cluster.node-warned")
 
 
 def test_a_node_that_fails_its_own_checks(cluster):
@@ -62,6 +71,13 @@ def test_a_node_whose_firewall_lets_only_the_rendezvous_through(cluster):
     table = f"table inet wall {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
     cluster.before[3] = f"{tool('nft')} '{table}'"
     assert blamed(cluster.run(cluster.torchrun, hang_seconds=6), "allreduce.bad-node") == "node 3 (gpu3)"
+
+
+def test_two_nodes_that_cannot_reach_each_other(cluster):
+    table = "table inet wall { chain in { type filter hook input priority 0; ip saddr 10.9.0.3 drop; }; }"
+    cluster.before[3] = f"{tool('nft')} '{table}'"
+    subject = blamed(cluster.run(cluster.torchrun, hang_seconds=6), "allreduce.bad-link")
+    assert subject == "node 2 (gpu2) and node 3 (gpu3)"
 
 
 @pytest.mark.parametrize(("node", "fault"), [(1, "killed-once"), (0, "corrupt")])

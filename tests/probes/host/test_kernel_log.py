@@ -31,6 +31,26 @@ def test_an_applications_xid_is_a_note_unless_the_config_says_otherwise(two_gpus
     assert two_gpus.run().alarms == {"nvidia.xid-fatal": "fail"}
 
 
+@pytest.mark.parametrize(
+    ("line", "finding", "action"),
+    [
+        (xid(9999), "nvidia.xid", "inspect"),
+        (xid(13), "nvidia.xid-application", "rerun"),
+        (xid(119), "nvidia.xid-fatal", "reset-gpu"),
+        (xid(79), "nvidia.xid-fatal", "reboot"),
+        (
+            xid(154, "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)"),
+            "nvidia.xid-fatal",
+            "reboot",
+        ),
+    ],
+)
+def test_an_xid_has_its_gpu_and_the_action_of_its_code(two_gpus, line, finding, action):
+    two_gpus.log(line)
+    found = two_gpus.run("--node").finding(finding)
+    assert (found["device"], gpu_uuid(1) in found["device_aliases"], found["action"]) == (gpu_address(1), True, action)
+
+
 def test_an_old_xid_is_history_and_the_window_can_be_set(two_gpus):
     two_gpus.log(xid(79), seconds_ago=2 * DAY)
     result = two_gpus.run()

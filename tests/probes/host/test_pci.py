@@ -1,7 +1,17 @@
 import pytest
+from rig.command import UNPRIVILEGED
+from rig.components import need_namespaces
 from rig.machine import gpu_address
 
 BRIDGE = "0000:00:01.0"
+
+
+def test_a_bus_that_cannot_be_read_is_not_an_empty_one(two_gpus):
+    need_namespaces()
+    two_gpus.unload_nvidia()
+    two_gpus.path("/sys/bus/pci/devices").chmod(0)
+    result = two_gpus.run(prefix=UNPRIVILEGED)
+    assert (result.code, result.report["probes"]["pci"]["reason"]) == (3, "unreadable")
 
 
 def test_consoles_and_switches_are_no_gpus(machine):

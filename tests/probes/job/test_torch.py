@@ -29,9 +29,18 @@ def test_a_generic_wheel_on_a_jetson(machine):
     assert "JetPack" in staged(machine, {"capability": 87}, cuda=None).cause("torch.cpu-only")
 
 
-@pytest.mark.parametrize(("gpu", "build"), [({"cuda": 12020}, {"cuda": "12.4"}), ({"capability": 121}, {})])
-def test_a_newer_minor_of_cuda_or_of_the_gpu_is_fine(machine, gpu, build):
-    assert staged(machine, gpu, **build).quiet
+def test_a_newer_minor_of_cuda_is_only_a_note(machine):
+    result = staged(machine, {"cuda": 12020}, cuda="12.4")
+    assert (result.quiet, "12.4 is ahead of the driver's 12.2" in result.told("torch.cuda-minor-newer")) == (True, True)
+
+
+def test_a_newer_minor_of_the_gpu_is_fine(machine):
+    assert staged(machine, {"capability": 121}).quiet
+
+
+def test_a_wheel_for_another_vendor(machine):
+    result = staged(machine, {}, version="2.7.1+rocm6.3", cuda=None, hip="6.3.42131", architectures=("gfx942",))
+    assert (result.code, "ROCm" in result.stdout) == (1, True)
 
 
 def test_files_that_do_not_tell_are_no_pass(machine):

@@ -81,6 +81,36 @@ def test_uvm_is_dead_after_a_suspend(two_gpus):
     assert "has been suspended" in two_gpus.require("gpus>=1").cause("nvidia.uvm-dead")
 
 
+def test_cuda_fails_for_a_reason_that_has_no_check_of_its_own(two_gpus):
+    two_gpus.nvidia["fail_cuda"] = 3
+    assert "cuInit returned 3" in two_gpus.require("gpus>=1").cause("cuda.init-failed")
+
+
+def test_the_driver_fails_for_a_reason_that_has_no_check_of_its_own(two_gpus):
+    two_gpus.nvidia.update(fail_nvml=999, fail_cuda=999)
+    assert "does not start: NVML error 999" in two_gpus.require("gpus>=1").cause("nvidia.driver-failed")
+    assert two_gpus.run("--node").alarms["nvidia.driver-failed"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("libraries", "finding", "cause"),
+    [
+        (["libcuda"], "cuda.library-missing", "libcuda.so.1 cannot be loaded"),
+        (["libcuda", "libnvidia-ml"], "nvidia.libraries-missing", "the driver's libraries are not found"),
+    ],
+)
+def test_a_host_without_the_drivers_libraries(two_gpus, libraries, finding, cause):
+    two_gpus.remove_library(*libraries)
+    assert cause in two_gpus.require("gpus>=1").cause(finding)
+
+
+def test_cuda_works_without_nvml(two_gpus):
+    two_gpus.remove_library("libnvidia-ml")
+    result = two_gpus.require("gpus>=2")
+    assert (result.code, result.alarms) == (0, {"nvidia.nvml-unusable": "warn"})
+    assert two_gpus.run("--node").code == 3
+
+
 def test_the_fabric_manager_is_not_running(machine):
     machine.add_nvidia(2, fabric_state=1).nvidia["fail_cuda"] = 802
     assert "nvidia-fabricmanager" in machine.require("gpus>=1").cause("nvidia.fabric-manager")

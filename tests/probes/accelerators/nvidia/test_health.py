@@ -32,8 +32,25 @@ def test_a_sick_gpu_is_named_with_its_cause(two_gpus, state, finding, severity, 
     two_gpus.gpus[1].update(state)
     result = two_gpus.run("--node")
     assert (result.code, result.alarms) == (int(severity == "fail"), {f"nvidia.{finding}": severity})
-    assert result.finding(f"nvidia.{finding}")["subject"] == f"GPU 1 ({gpu_address(1)}, {gpu_uuid(1)})"
+    found = result.finding(f"nvidia.{finding}")
+    assert (found["subject"], found["device"]) == (f"GPU 1 ({gpu_address(1)}, {gpu_uuid(1)})", gpu_address(1))
     assert cause in result.told(f"nvidia.{finding}")
+
+
+@pytest.mark.parametrize(
+    ("state", "action"),
+    [
+        ({"ecc": 2}, "reset-gpu"),
+        ({"recovery": 1}, "reset-gpu"),
+        ({"recovery": 2}, "reboot"),
+        ({"fail_handle": 15}, "reboot"),
+        ({"remap_failed": 1}, "inspect"),
+        ({"compute_mode": 2}, "fix-node"),
+    ],
+)
+def test_the_action_follows_the_fix(two_gpus, state, action):
+    two_gpus.gpus[1].update(state)
+    assert [finding["action"] for finding in two_gpus.run("--node").report["findings"]] == [action]
 
 
 NOT_SUPPORTED = dict.fromkeys(["ecc", "remapped", "recovery", "mig", "slowdown_at", "persistence", "vbios"])
