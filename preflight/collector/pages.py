@@ -114,7 +114,8 @@ def _last_degradation(fleet: Fleet, timeline: list[dict[str, Any]]) -> tuple[Any
             old, new = (report_of(fleet.body(change[name])) for name in ("previous_id", "report_id"))
             if not (old and new):
                 return change, None
-            if STATES.index(new.verdict) < STATES.index(old.verdict):
+            before, after = (STATES.index(report.verdict_before_warn_only or report.verdict) for report in (old, new))
+            if after < before:
                 return change, changes(old, new, fleet.registry)[:_MAX_ROWS]
     return None, None
 

@@ -120,6 +120,15 @@ def test_a_warn_only_partial_or_old_run_does_not_make_a_node_look_healthy(start,
 
 
 @pytest.mark.slow
+def test_a_nodes_page_shows_what_changed_when_it_failed_under_warn_only(start, two_gpus):
+    collector = start()
+    for state in ({"width": 1}, {"ecc": 1}):
+        two_gpus.gpus[0].update(state)
+        two_gpus.run("--node", "--warn-only", "--host-name", "gpu1", "--post", collector.url)
+    assert "when it went from warn to fail" in collector.client.get("/nodes/gpu1").text
+
+
+@pytest.mark.slow
 def test_a_partial_run_is_recognised_by_reason_codes_and_not_by_messages(start, two_gpus, report):
     collector = start()
     partial = as_node(json.dumps(two_gpus.run("--node", "--only", "system").report), "gpu1", 60)
