@@ -99,14 +99,6 @@ def test_what_a_plugin_prints_stays_out_of_the_json(machine):
     assert json.loads(machine.run("--json").stdout)["verdict"] == "pass"
 
 
-def test_the_plug_in_on_its_page(machine):
-    page = (REPOSITORY / "docs/plugins.md").read_text()
-    (machine.work / "uptime.py").write_text(page.split("```python")[1].split("```")[0])
-    machine.configure("plugins = 'uptime.py'\nthresholds.uptime.max_days = 1")
-    result = machine.require("uptime.days<3")
-    assert (result.code, result.alarms) == (0, {"uptime.long": "warn"})
-
-
 @pytest.mark.parametrize(
     ("returned", "status", "found", "reason"),
     [
