@@ -135,9 +135,8 @@ class Gate:
 
         earlier = load_report(path)
         self.facts = self._registry.facts(self._request, SavedResults(earlier.probes))
-        for (
-            probe
-        ) in self._registry.probes.values():  # validated now, so that it does not count against a check's time limit
+        # The facts are validated now, so that this does not count against a check's time limit.
+        for probe in self._registry.probes.values():
             self.facts.partial(probe.facts)
         self._require_deep()
         return earlier
