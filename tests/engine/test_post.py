@@ -120,7 +120,7 @@ def test_the_spool_is_bounded(machine, server):
     assert (len(spooled(machine)), spooled(machine)[0].name) == (2000, f"{2:020}.json.gz")
 
 
-def test_a_report_that_the_server_stumbles_over_does_not_silence_the_node(machine, server):
+def test_a_report_that_the_server_answers_with_400_does_not_silence_the_node(machine, server):
     server.answers = [400, 400]
     machine.run("--post", server.url)
     latest = machine.run("--post", server.url).report["id"]
