@@ -13,7 +13,7 @@ SAMPLE_SECONDS = 0.03
 
 
 def seconds_per_call(accelerator: "Accelerator", call: Callable[[], object]) -> float:
-    """Times a call, as the best of a few samples. Finding out how many calls make a sample is the warm-up."""
+    """Times a call, as the best of a few samples. Finding the number of calls per sample also warms up."""
 
     def sample(calls: int) -> float:
         accelerator.synchronize()
@@ -31,10 +31,10 @@ def seconds_per_call(accelerator: "Accelerator", call: Callable[[], object]) -> 
     return min(sample(calls) for _ in range(SAMPLES)) / calls
 
 
-def try_memory(accelerator: "Accelerator", block_bytes: int) -> Dict[str, Any]:
+def check_memory(accelerator: "Accelerator", block_bytes: int) -> Dict[str, Any]:
     """Tests and times the device's memory.
 
-    Each word gets its own value and then the complement, so that stuck bits and crossed addresses both show.
+    Each word is written with its own value and then with the complement, to catch stuck bits and address faults.
     """
     on_host = accelerator.pinned(torch.empty(block_bytes // 4 // 8, dtype=torch.int32).random_())
     part = on_host.to(accelerator.device, copy=True)
@@ -46,18 +46,18 @@ def try_memory(accelerator: "Accelerator", block_bytes: int) -> Dict[str, Any]:
             block.copy_(pattern ^ (flip ^ number))
         accelerator.synchronize()
         wrong += sum(int(((block ^ (flip ^ number)) != pattern).sum()) for number, block in enumerate(blocks))
-    copying = seconds_per_call(accelerator, lambda: blocks[0].copy_(blocks[1]))
-    sending = seconds_per_call(accelerator, lambda: part.copy_(on_host, non_blocking=True))
+    copy_seconds = seconds_per_call(accelerator, lambda: blocks[0].copy_(blocks[1]))
+    upload_seconds = seconds_per_call(accelerator, lambda: part.copy_(on_host, non_blocking=True))
     return {
         "tested_bytes": block_bytes * BLOCKS,
         "wrong_words": wrong,
-        "memory_bytes_per_second": round(2 * block_bytes / copying),  # read once and written once
-        "host_bytes_per_second": round(on_host.numel() * 4 / sending),
+        "memory_bytes_per_second": round(2 * block_bytes / copy_seconds),  # read once and written once
+        "host_bytes_per_second": round(on_host.numel() * 4 / upload_seconds),
     }
 
 
-def try_product(accelerator: "Accelerator", precision: str, side: int) -> Tuple[int, int]:
-    """Multiplies two matrices. Returns the operations a second, and how many elements were wrong.
+def check_matmul(accelerator: "Accelerator", precision: str, side: int) -> Tuple[int, int]:
+    """Multiplies two matrices. Returns the FLOP/s, and how many elements were wrong.
 
     Entries are 1 or -1, so every sum is a small even number that even bfloat16 holds exactly, and no tolerance is
     needed. The factors repeat one tile, so the host can cheaply work out every element.
@@ -76,14 +76,15 @@ def try_product(accelerator: "Accelerator", precision: str, side: int) -> Tuple[
 def compute(
     begin: Callable[[str], None], kind: str, number: Optional[int], block_bytes: int, side: int
 ) -> Dict[str, Any]:
+    """Runs the memory test and a matrix product in each precision. Returns the fields of compute.Measured."""
     begin("device start-up")
     accelerator = ACCELERATORS[kind](number)
     torch.default_generator.manual_seed(0)
     begin("the memory test")
-    found: Dict[str, Any] = dict(try_memory(accelerator, block_bytes), flops={}, wrong_elements={})
+    found: Dict[str, Any] = dict(check_memory(accelerator, block_bytes), flops={}, wrong_elements={})
     for precision in accelerator.precisions():
         begin("a {} matrix product".format(precision))
         # Most cards are 32 to 64 times slower in float64.
-        results = try_product(accelerator, precision, side // 2 if precision == "float64" else side)
+        results = check_matmul(accelerator, precision, side // 2 if precision == "float64" else side)
         found["flops"][precision], found["wrong_elements"][precision] = results
     return found

@@ -1,5 +1,6 @@
-"""One MPI rank, from Python 3.6 on: python -c SOURCE SECONDS LIBRARY... It prints its rank, its world and a sum.
+"""One MPI rank, which prints its rank, the world size and an all-reduced sum.
 
+It runs in Python 3.6 or later, as: python -c SOURCE SECONDS LIBRARY...
 With no library named it uses mpi4py. Otherwise it calls the first that loads, so that no compiler is needed.
 """
 
@@ -47,7 +48,7 @@ def through_library(names: List[str]) -> Tuple[int, int, int]:
 
 
 def main(seconds: str, *libraries: str) -> None:
-    # Launchers give each rank a process group of its own, which ending ours would miss.
+    # Launchers put each rank in its own process group, so killing preflight's group would not kill it.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
     signal.alarm(int(seconds))
     try:

@@ -1,6 +1,7 @@
 """Runs in the job's interpreter, from Python 3.6 on. It imports torch once, then forks a process for each task.
 
 Requests and replies are lines of JSON. The first request brings the source of the tasks.
+A task is a function. It calls its first argument, `begin`, with the name of each stage that it starts.
 """
 
 import sys
@@ -18,7 +19,7 @@ from importlib import import_module
 from typing import Any, Dict, List
 
 MAX_LOG_BYTES = 2**20
-#: For all tasks of a request together, so that the reply fits what preflight keeps of our output.
+#: For all tasks of a request together, so that the reply stays within preflight's limit on a command's output.
 MAX_TOTAL_LOG_BYTES = 2**23
 GRACE_SECONDS = 2.0
 
@@ -55,6 +56,7 @@ class Child:
         del self.received[self.log][: -self.max_log_bytes]
 
     def poll(self) -> None:
+        """Reads its pipes, and sets `result` if it has answered or died."""
         ended, status = os.waitpid(self.pid, os.WNOHANG)
         self.read_pipes()
         if ended:
@@ -65,18 +67,20 @@ class Child:
             self.finish("")
 
     def finish(self, ending: str) -> None:
+        """Builds `result` from its messages. If they hold an ending, that replaces `ending`."""
         self.result.update(ending=ending, seconds=time.monotonic() - self.started)
         for line in self.received[self.messages].decode().split("\n")[:-1]:
             self.result.update(json.loads(line))
 
-    def end(self) -> None:
+    def kill(self) -> None:
+        """Kills the process, adds its output to `result`, and cleans up after it."""
         if self.pid:
             os.kill(self.pid, signal.SIGKILL)
         self.read_pipes()
         self.result["log"] = self.received[self.log].decode(errors="replace")
         for pipe in self.received:
             os.close(pipe)
-        # A rank that is killed while it connects leaves these behind. Only what it made itself is removed.
+        # A rank that is killed while it connects leaves NCCL's shm files behind. Remove those that its log names.
         for path in re.findall(r"bytes of shared memory in (/dev/shm/nccl-\w+)", self.result["log"]):
             try:
                 os.unlink(path)
@@ -85,6 +89,7 @@ class Child:
 
 
 def run_task(function: Any, task: Dict[str, Any], messages: int, log: int) -> None:
+    """Runs a task in the forked child, and writes its stages and its result to `messages`. It never returns."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -99,30 +104,30 @@ def run_task(function: Any, task: Dict[str, Any], messages: int, log: int) -> No
         except BaseException as error:
             answer = {"ending": "failed", "error": describe(error)}
         pipe.write(json.dumps(answer) + "\n")
-        # A rank that left now could cut off a peer that is still reading.
+        # Wait to be killed: a rank that exited now could cut off a peer that is still reading.
         while True:
             signal.pause()
 
 
-def await_all(children: List[Child], seconds: float, together: bool) -> None:
-    """Waits for the children's results. With `together`, the others get only a short time once one has failed."""
-    until, overdue = time.monotonic() + seconds, "hung"
+def wait_for_results(children: List[Child], seconds: float, fail_together: bool) -> None:
+    """Waits for the children's results. With `fail_together`, the others get only a short time once one fails."""
+    until, ending_if_late = time.monotonic() + seconds, "hung"
     running = children
     while running and time.monotonic() < until:
-        # Nothing is asked of us meanwhile, so a readable stdin has been closed.
+        # No request comes while tasks run, so stdin is readable only if preflight has closed it.
         if 0 in select.select([0] + [pipe for child in running for pipe in child.open], [], [], 0.02)[0]:
             break
         for child in running:
             child.poll()
-            if together and child.result.get("ending", "done") != "done":
-                until, overdue = min(until, time.monotonic() + GRACE_SECONDS), "stopped"
+            if fail_together and child.result.get("ending", "done") != "done":
+                until, ending_if_late = min(until, time.monotonic() + GRACE_SECONDS), "stopped"
         running = [child for child in running if not child.result]
     for child in running:
-        child.finish(overdue)
+        child.finish(ending_if_late)
 
 
 def reap(children: List[Child], seconds: float) -> None:
-    """Waits until they have let go of their devices, but not for one that is stuck in a driver."""
+    """Waits up to `seconds` for the killed children to exit, which frees their devices. One may be stuck for good."""
     until = time.monotonic() + seconds
     for child in children:
         while child.pid and not os.waitpid(child.pid, os.WNOHANG)[0] and time.monotonic() < until:
@@ -132,7 +137,7 @@ def reap(children: List[Child], seconds: float) -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the end of stdin follows, and there is cleaning up to do
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # stdin is closed next, and then we clean up and exit
     functions: Dict[str, Any] = {"__name__": "preflight_tasks"}
     try:
         sources = json.loads(sys.stdin.readline())
@@ -143,22 +148,22 @@ def main() -> None:
         replies.write("\npreflight-says:" + json.dumps(describe(error)) + "\n")
         return
     replies.write('\npreflight-says:""\n')
-    lasting: List[Child] = []
+    kept_alive: List[Child] = []
     for line in sys.stdin:
         request = json.loads(line)
         max_log_bytes = min(MAX_LOG_BYTES, MAX_TOTAL_LOG_BYTES // max(len(request["tasks"]), 1))
         children = [Child(functions, task, max_log_bytes) for task in request["tasks"]]
-        await_all(children, request["seconds"], request["together"])
-        if request["lasting"]:
-            lasting += children
+        wait_for_results(children, request["seconds"], request["fail_together"])
+        if request["keep_alive"]:
+            kept_alive += children
         else:
             for child in children:
-                child.end()
+                child.kill()
             reap(children, GRACE_SECONDS)
         replies.write("preflight-says:" + json.dumps([child.result for child in children]) + "\n")
-    for child in lasting:
-        child.end()
-    reap(lasting, GRACE_SECONDS)
+    for child in kept_alive:
+        child.kill()
+    reap(kept_alive, GRACE_SECONDS)
 
 
 if __name__ == "__main__":

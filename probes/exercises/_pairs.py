@@ -1,4 +1,4 @@
-"""Finds the bad node from all-reduces between pairs. A node is blamed only for failing beside one that works."""
+"""Finds the bad node from all-reduces between pairs. It must fail with a partner known to work, or alone."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from itertools import combinations
 from ._records import Trial
 
 _MAX_ROUNDS = 4
+#: A pair below this fraction of the best pair's bandwidth is slow.
 _SLOW_SHARE = 0.5
 
 
@@ -16,10 +17,12 @@ class Search:
     def __init__(self, trials: list[Trial]) -> None:
         whole, *self._trials = trials
         self._nodes = whole.nodes
+        #: The all-reduce of all nodes worked, so the search is for a slow node and not a failing one.
         self._for_speed = whole.ending == "ok"
         self.pairs = [trial for trial in self._trials if len(trial.nodes) == 2]
         self._working = [trial for trial in self.pairs if trial.ending == "ok"]
         self.best_busbw = max((trial.busbw_bytes_per_second for trial in self._working), default=0)
+        #: The nodes that were in a good pair.
         self._cleared = {node for trial in self.pairs if self._is_good(trial) for node in trial.nodes}
 
     def _is_good(self, trial: Trial) -> bool:
@@ -27,7 +30,7 @@ class Search:
         return trial.ending == "ok" and not slow
 
     def _is_bad(self, trial: Trial) -> bool:
-        if trial.ending == "unfinished":  # it tells something only if others needed far less time
+        if trial.ending == "unfinished":  # it counts as bad only if the working pairs took far less time
             return bool(self._working) and trial.seconds > 2 * max(other.seconds for other in self._working)
         return trial.ending != "ok" if len(trial.nodes) == 1 else not self._is_good(trial)
 
@@ -50,7 +53,7 @@ class Search:
             return []
         if len(self._nodes) > 2 and rounds_done < _MAX_ROUNDS and (groups := self._next_pairs()):
             return groups
-        # No pair works, so all that is left is to see who fails alone.
+        # If no pair works, try each node alone.
         return [] if self._cleared or self._for_speed else [[node] for node in self._nodes]
 
     def _next_pairs(self) -> list[list[int]]:
@@ -60,7 +63,7 @@ class Search:
             candidates = [(suspect, good) for suspect in suspects for good in sorted(self._cleared)]
         else:
             candidates = list(combinations(suspects, 2))
-        if self._for_speed and len(self._nodes) == 3:  # no two pairs are apart, so only all three can be compared
+        if self._for_speed and len(self._nodes) == 3:  # any two pairs share a node, so time all three pairs
             candidates = list(combinations(self._nodes, 2))
         tried = {frozenset(trial.nodes) for trial in self.pairs}
         groups: list[list[int]] = []

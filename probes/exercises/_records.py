@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Member:
-    """What a node says of itself when it arrives."""
+    """What a node sends the others about itself at the rendezvous."""
 
     node: int
     name: str
@@ -29,7 +29,7 @@ class Trial:
     #: One of ENDINGS.
     ending: str
     seconds: float
-    #: What went wrong, and the node that saw it most directly.
+    #: What went wrong, and the node that reported it.
     trouble: str = ""
     witness: int = 0
     size_bytes: int = 0
@@ -48,7 +48,8 @@ class Trial:
             self.exit_code = -signal.SIGBUS if self.ending == "died" and "SIGBUS" in self.trouble else None
 
 
-#: From the most informative to the least. `unfinished` met the deadline before it could count as hung.
+#: How a trial can end, from the most informative to the least. `wrong` means wrong sums. `unfinished` means that it
+#: was stopped before it had run long enough to count as hung.
 ENDINGS = ("died", "wrong", "failed", "hung", "unfinished", "ok")
 
 
@@ -67,27 +68,27 @@ class Allreduce:
     isolation: str = ""
     #: Why torch did not load.
     error: str = ""
-    #: For each backend: the trial of all nodes, then those that narrowed a fault down.
+    #: For each backend: the trial of all nodes, then the trials of pairs or single nodes that looked for the bad one.
     trials: dict[str, list[Trial]] = field(default_factory=dict)
 
     @property
     def missing(self) -> list[int]:
         return sorted(set(range(len(self.names))) - {member.node for member in self.members}) if self.members else []
 
-    def shares(self, backend: str) -> dict[int, list[int]]:
-        """Returns for each node which of its `devices` get a rank. A device that several see goes to one of them."""
+    def assign_devices(self, backend: str) -> dict[int, list[int]]:
+        """Returns for each node the indices of its `devices` that get a rank. A shared device goes to one node."""
         holders: dict[tuple[str, str], list[tuple[int, int]]] = {}
         for member in self.members:
-            for place, device in enumerate(member.devices.get(backend, [])):
-                holders.setdefault((member.name, device), []).append((member.node, place))
-        shares: dict[int, list[int]] = {member.node: [] for member in self.members}
+            for index, device in enumerate(member.devices.get(backend, [])):
+                holders.setdefault((member.name, device), []).append((member.node, index))
+        assigned: dict[int, list[int]] = {member.node: [] for member in self.members}
         for candidates in holders.values():
-            node, place = min(candidates, key=lambda candidate: len(shares[candidate[0]]))
-            shares[node].append(place)
-        return shares
+            node, index = min(candidates, key=lambda candidate: len(assigned[candidate[0]]))
+            assigned[node].append(index)
+        return assigned
 
     @property
     def reporter(self) -> str:
-        """The node that prints the verdict in this one's place."""
-        in_touch = self.node and self.members and not self.isolation and 0 not in self.missing + self.lost
-        return self.names[0] if in_touch else ""
+        """The name of node 0 if it prints the verdict for this node, else empty."""
+        connected = self.node and self.members and not self.isolation and 0 not in self.missing + self.lost
+        return self.names[0] if connected else ""

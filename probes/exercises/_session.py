@@ -69,13 +69,18 @@ class TorchSession:
         return max(self._deadline - _RESERVE_SECONDS - time.monotonic(), 0)
 
     def run(
-        self, tasks: Sequence[Task], seconds: float, *, together: bool = False, lasting: bool = False
+        self, tasks: Sequence[Task], seconds: float, *, fail_together: bool = False, keep_alive: bool = False
     ) -> list[Result]:
         """Runs the tasks side by side, for at most `seconds`.
 
-        together: one that fails ends the others. lasting: their processes live as long as the session.
+        fail_together: if one fails, the others are stopped.
+        keep_alive: their processes live as long as the session.
         """
-        request = {"tasks": [task._asdict() for task in tasks], "together": together, "lasting": lasting}
+        request = {
+            "tasks": [task._asdict() for task in tasks],
+            "fail_together": fail_together,
+            "keep_alive": keep_alive,
+        }
         return [Result(**result) for result in self.ask({**request, "seconds": min(seconds, self.seconds_left)})]
 
     def ask(self, request: object) -> Any:
@@ -105,7 +110,7 @@ def open_session(host: Host, facts: Facts) -> Iterator[TorchSession]:
     sources += [host.local.read(family.job_file) or "" for family in families(facts.extensions) if family.job_file]
     command = [str(facts[Interpreter].executable), "-c", job_source(host, __file__, "_job_session.py")]
     with standalone.start(command) as process:
-        # Our whole group is killed as soon as we are gone, and the session must clean up first.
+        # Make SIGTERM raise, so that the session can clean up. Once this worker exits, its process group is killed.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             session = TorchSession(process, facts.context.deadline)

@@ -24,7 +24,7 @@ _HEAD_START_SECONDS = 1.0
 
 
 def backend_for(facts: Facts, named: str) -> str:
-    """Returns the backend that a requirement means. Unnamed, it is the accelerators' own, and never gloo."""
+    """Returns the backend that a requirement names. By default it is that of the accelerators, and never gloo."""
     if named:
         return named
     present = families_present(facts)
@@ -38,7 +38,7 @@ def timed_backend(facts: Facts) -> str:
     return min(named or [backend_for(facts, "")], key=lambda backend: backend == CPU.backend)
 
 
-def _asked_for(facts: Facts) -> list[str]:
+def _required_backends(facts: Facts) -> list[str]:
     named = {backend_for(facts, name) for name in facts.arguments("allreduce")}
     return sorted(named | {timed_backend(facts)} if facts.requires("allreduce.busbw") else named)
 
@@ -53,7 +53,7 @@ def unmet_group_precondition(facts: Facts, family: Family) -> Reading | None:
     return None
 
 
-def _places(facts: Facts, backend: str, node: int) -> dict[str, int | None]:
+def _rank_devices(facts: Facts, backend: str, node: int) -> dict[str, int | None]:
     """Returns the title and number of each device that could take a rank. It is empty if a precondition is unmet."""
     family = family_of_backend(facts, backend)
     if unmet_group_precondition(facts, family):
@@ -68,10 +68,10 @@ def _has_peers(facts: Facts) -> bool:
 
 
 def _is_wanted(facts: Facts) -> bool:
-    backends = _asked_for(facts)
+    backends = _required_backends(facts)
     if backends and _has_peers(facts):
         return build_of(facts, FRAMEWORK) is not None
-    return any(_places(facts, backend, 0) for backend in backends)
+    return any(_rank_devices(facts, backend, 0) for backend in backends)
 
 
 def _versions(facts: Facts) -> dict[str, str]:
@@ -105,18 +105,18 @@ def run_allreduce(host: Host, facts: Facts) -> Iterator[Allreduce]:
     if not (launched or facts.context.scratch):
         raise PreflightError("the ranks need a folder to meet in; point TMPDIR at one that can be written")
     record = Allreduce(launched.node, launched.names) if launched else Allreduce(0, [name])
-    places: dict[str, dict[str, int | None]] = {backend: {} for backend in _asked_for(facts)}
-    for backend in places:
-        with suppress(Unknown):  # the peers hear of it among our failures
-            places[backend] = _places(facts, backend, record.node)
-    titles = {backend: list(devices) for backend, devices in places.items()}
+    by_backend: dict[str, dict[str, int | None]] = {backend: {} for backend in _required_backends(facts)}
+    for backend in by_backend:
+        with suppress(Unknown):  # the other nodes get the reason in `failures`
+            by_backend[backend] = _rank_devices(facts, backend, record.node)
+    titles = {backend: list(devices) for backend, devices in by_backend.items()}
     problems = (facts.context.failures, facts.context.warnings) if launched else ([], [])
     own = Member(record.node, name, titles, _versions(facts), *problems, facts.request.keep_going)
     try:
         with open_session(host, facts) as session:
             rounds = Rounds(session, facts, launched, record)
             rounds.meet(own)
-            for backend, devices in places.items():
+            for backend, devices in by_backend.items():
                 if _all_are_ready(record, backend):
                     wanted = facts.at_least("allreduce.busbw") if backend == timed_backend(facts) else 0
                     rounds.reduce(backend, list(devices.values()), wanted)
@@ -133,7 +133,7 @@ def _all_are_ready(record: Allreduce, backend: str) -> bool:
     """Says whether every node arrived, has a device, wants the same backends and passed its own checks."""
     return (
         not (record.missing or record.lost)
-        and all(record.shares(backend).values())
+        and all(record.assign_devices(backend).values())
         and all(
             member.devices.keys() == record.members[0].devices.keys() and (member.keep_going or not member.failures)
             for member in record.members

@@ -51,7 +51,7 @@ ISOLATED = Fault(
     explains=_NAMES,
     action="inspect",
 )
-NOT_FIT = Fault(
+NODE_FAILED = Fault(
     "cluster.node-failed",
     "job",
     "warn",
@@ -121,8 +121,8 @@ def _backends(extensions: Extensions) -> list[str]:
     return [family.backend for family in families(extensions)]
 
 
-def _reading(facts: Facts, backend: str, when_right: Callable[[Trial, str], Reading]) -> Reading:
-    """Returns why the all-reduce is unmet, or else what `when_right` makes of its trial."""
+def _reading(facts: Facts, backend: str, when_passed: Callable[[Trial, str], Reading]) -> Reading:
+    """Returns why the all-reduce failed or, if it passed, calls `when_passed` with the trial and its description."""
     family = family_of_backend(facts, backend)
     if unmet := unmet_group_precondition(facts, family):
         on_cpu = family != CPU and not families_present(facts)
@@ -133,16 +133,16 @@ def _reading(facts: Facts, backend: str, when_right: Callable[[Trial, str], Read
             None, "no all-reduce", f"torch does not load: {record.error}", "repair or reinstall the job's torch"
         )
     trials = record.trials.get(backend, [])
-    if absence := next(_absences(record), None):
+    if absence := next(_absent_nodes(record), None):
         return Reading(None, f"not all of the {len(record.names)} nodes ready", absence.summary, absence.fix)
     if not trials:
-        if backend in record.members[0].devices and not all(record.shares(backend).values()):
+        if backend in record.members[0].devices and not all(record.assign_devices(backend).values()):
             raise Unknown("more processes were started than there are free devices; start preflight once on each node")
         raise Unknown(f"no all-reduce over {backend} was run when these facts were read")
     whole = trials[0]
     among = plural(whole.ranks, "rank") + (f" on {len(whole.nodes)} nodes" if len(whole.nodes) > 1 else "")
     if whole.ending == "ok":
-        return when_right(whole, f"{among} over {backend}")
+        return when_passed(whole, f"{among} over {backend}")
     if whole.ending == "unfinished" and not Search(trials).culprits():
         raise Unknown(
             f"{_describe_trouble(record, whole)}, and then time ran out; raise --timeout to tell slow from hung"
@@ -204,36 +204,38 @@ def busbw(facts: Facts, _: str) -> Reading:
     return _reading(facts, timed_backend(facts), rate)
 
 
-def _absences(record: Allreduce) -> Iterator[Observation]:
+def _absent_nodes(record: Allreduce) -> Iterator[Observation]:
     """Yields each reason why not all nodes took part in an all-reduce."""
     names = record.names
     if record.isolation:
         yield ISOLATED.seen(record.isolation)
         return
     if record.missing:
-        came = f"these did: {_listed([names[member.node] for member in record.members])}"
-        who = _listed([names[node] for node in record.missing])
+        came = f"these did: {_join_names([names[member.node] for member in record.members])}"
+        who = _join_names([names[node] for node in record.missing])
         yield MISSING.seen(f"{who} never arrived", came, subject=who)
     if len(record.lost) == len(record.members) - 1 > 1:
         yield LOST.seen(f"{names[record.node]} lost touch with all the others at once", subject=names[record.node])
     elif record.lost:
-        who = _listed([names[node] for node in record.lost])
+        who = _join_names([names[node] for node in record.lost])
         yield LOST.seen(f"{who} arrived, and then stopped answering", subject=who)
     for member in record.members:
         name, usual = names[member.node], record.members[0].devices
         if member.failures and (member.node != record.node or not member.keep_going):
-            yield NOT_FIT.seen(
+            yield NODE_FAILED.seen(
                 f"{name} failed its own checks: {member.failures[0]}", *member.failures[1:], subject=name
             )
         elif member.devices.keys() != usual.keys():
-            yield NOT_FIT.seen(f"{name} would use {', '.join(member.devices)}, not {', '.join(usual)}", subject=name)
+            yield NODE_FAILED.seen(
+                f"{name} would use {', '.join(member.devices)}, not {', '.join(usual)}", subject=name
+            )
 
 
-def _listed(names: list[str]) -> str:
+def _join_names(names: list[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
 
 
-def _differences(record: Allreduce) -> Iterator[tuple[str, Observation]]:
+def _version_differences(record: Allreduce) -> Iterator[tuple[str, Observation]]:
     """Yields each version that differs among the nodes, with the name of its component."""
     for part in ("NCCL", "torch", "driver"):
         holders: dict[str, list[str]] = {}
@@ -244,8 +246,8 @@ def _differences(record: Allreduce) -> Iterator[tuple[str, Observation]]:
         for version, names in holders.items():
             if version != usual:
                 others = holders[usual][0] if len(holders[usual]) == 1 else f"{len(holders[usual])} others"
-                summary = f"{part} is {version} on {_listed(names)}, and {usual} on {others}"
-                yield part, DIFFERS.seen(summary, subject=_listed(names))
+                summary = f"{part} is {version} on {_join_names(names)}, and {usual} on {others}"
+                yield part, DIFFERS.seen(summary, subject=_join_names(names))
 
 
 def _culprits(record: Allreduce, trials: list[Trial]) -> Iterator[Observation]:
@@ -253,27 +255,27 @@ def _culprits(record: Allreduce, trials: list[Trial]) -> Iterator[Observation]:
     whole, search, names = trials[0], Search(trials), record.names
     culprits, best = search.culprits(), RATE.show(search.best_busbw)
     for node, trial in culprits.items():
-        company = next((f"beside {names[other]}" for other in trial.nodes if other != node), "alone")
+        partner = next((f"beside {names[other]}" for other in trial.nodes if other != node), "alone")
         if trial.ending == "ok":
-            summary = f"{names[node]} reaches {RATE.show(trial.busbw_bytes_per_second)} {company}; others reach {best}"
+            summary = f"{names[node]} reaches {RATE.show(trial.busbw_bytes_per_second)} {partner}; others reach {best}"
             yield SLOW_NODE.seen(summary, subject=names[node])
         else:
-            summary = f"{names[node]} breaks the all-reduce, and fails {company} too"
+            summary = f"{names[node]} breaks the all-reduce, and fails {partner} too"
             yield BAD_NODE.seen(summary, _describe_trouble(record, trial), subject=names[node])
     for trial in search.bad_links():
         pair = " and ".join(names[node] for node in trial.nodes)
         what = f"fail together: {trial.trouble}" if trial.trouble else f"reach under half of the {best} of others"
         yield BAD_LINK.seen(f"{pair} {what}", subject=pair)
-    if whole.ending == "died" and len(names) > 1 and not culprits:  # it did not happen again, but we saw where
+    if whole.ending == "died" and len(names) > 1 and not culprits:  # no pair crashed, so blame the node that did
         yield BAD_NODE.seen(_describe_trouble(record, whole), subject=names[whole.witness])
 
 
-@detects(MISSING, ISOLATED, NOT_FIT, WARNED, LOST, DIFFERS, BAD_NODE, SLOW_NODE, BAD_LINK)
+@detects(MISSING, ISOLATED, NODE_FAILED, WARNED, LOST, DIFFERS, BAD_NODE, SLOW_NODE, BAD_LINK)
 def check_nodes(facts: Facts) -> Iterator[Observation]:
     record = facts[Allreduce]
-    yield from _absences(record)
+    yield from _absent_nodes(record)
     broken = any(trials[0].ending != "ok" for trials in record.trials.values())
-    for part, seen in _differences(record):
+    for part, seen in _version_differences(record):
         yield seen._replace(out_of_reach=part == "driver" or not broken)
     for trials in record.trials.values() if not record.isolation else ():
         yield from _culprits(record, trials)

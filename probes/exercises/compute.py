@@ -52,13 +52,13 @@ class DeviceResult:
     title: str
     #: Devices with the same model are siblings.
     model: str
-    #: done, skipped, failed, hung, or unfinished where the deadline came before it could count as hung.
+    #: done, skipped, failed or hung; or unfinished, if time ran out before it could count as hung.
     ending: str = "unfinished"
     reason: str = "the deadline came first"
     #: torch has only PTX for it, which may take minutes to compile.
     compiles_first: bool = False
     measured: Measured | None = None
-    #: Measured again, alone, after it had looked slow beside the others.
+    #: Measured again, alone, if it was slower than its siblings the first time.
     remeasured: Measured | None = None
 
 
@@ -91,7 +91,7 @@ def lagging(result: DeviceResult, results: list[DeviceResult], facts: Facts) -> 
     return {name: (speed(result, name), usual[name]) for name in SPEEDS if speed(result, name) < usual[name] * share}
 
 
-def _asked_for(facts: Facts) -> list[Family]:
+def _required_families(facts: Facts) -> list[Family]:
     tflops = facts.requires("gpu.tflops")
     asked = [
         family
@@ -101,13 +101,15 @@ def _asked_for(facts: Facts) -> list[Family]:
     return [family for family in asked if unmet_precondition(facts, family) is None]
 
 
-@probe("compute", Compute, slow=lambda facts: bool(_asked_for(facts)), alone=True, job_only=True, if_stuck=SLOW_FIX)
+@probe(
+    "compute", Compute, slow=lambda facts: bool(_required_families(facts)), alone=True, job_only=True, if_stuck=SLOW_FIX
+)
 def run_compute(host: Host, facts: Facts) -> Iterator[Compute]:
     """Tests memory and matrix products on every visible device, and times them."""
     from ._session import TorchImportError, open_session
 
     compute, ready = Compute(), []
-    for family in _asked_for(facts):
+    for family in _required_families(facts):
         for device in targets_of(facts, family).devices:
             result = DeviceResult(family.name, device.label, device.id.title, f"{device.name} {device.memory_bytes}")
             result.compiles_first = _compiles_first(facts, family, device)
@@ -138,13 +140,14 @@ def _compiles_first(facts: Facts, family: Family, device: Device) -> bool:
 
 
 def _arguments(family: Family, device: Device) -> dict[str, object]:
-    """Sizes the task. Its blocks exceed any cache, and with their temporaries still fit a small card or a MIG slice."""
+    """Returns the task's arguments. The blocks are larger than any cache, but fit a small card or a MIG slice."""
     free = device.free_bytes or device.memory_bytes or 0
     block, side = (8, 512) if family == CPU else (256, 4096) if free >= 4096 * _MIB else (32, 2048)
     return {"kind": family.kind, "number": device.number, "block_bytes": block * _MIB, "side": side}
 
 
 def _run(session: TorchSession, facts: Facts, ready: list[tuple[DeviceResult, dict[str, object]]]) -> None:
+    """Runs the task on these devices at the same time, and updates their results."""
     from ._session import Task
 
     timeout = facts.threshold(HANG_SECONDS)

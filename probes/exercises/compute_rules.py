@@ -77,7 +77,7 @@ def _passed(result: DeviceResult) -> bool:
 
 
 def _reading(facts: Facts, family: Family, when_passed: Callable[[list[DeviceResult]], Reading]) -> Reading:
-    """Returns why the exercise is unmet, or else what `when_passed` makes of its results."""
+    """Returns why the exercise failed or, if it passed, calls `when_passed` with its results."""
     if unmet := unmet_precondition(facts, family):
         return unmet
     results = [result for result in facts[Compute].workouts if result.family == family.name]
@@ -95,7 +95,7 @@ def _reading(facts: Facts, family: Family, when_passed: Callable[[list[DeviceRes
 
 
 def _works(results: list[DeviceResult]) -> Reading:
-    """Words a pass, with each figure from the device that was slowest in it."""
+    """Returns the reading of a pass. Each figure is that of the slowest device."""
     flops, memory, host = (
         min(speed(result, name) for result in results) for name in ("matrix products", "memory", "copies from the host")
     )

@@ -34,7 +34,7 @@ class MpiRanks:
     answers: list[list[int]]
     #: What went wrong, if anything did besides wrong answers.
     trouble: str
-    #: The deadline came before it could count as hung.
+    #: Time ran out before the launch could count as hung.
     unfinished: bool
 
 
@@ -65,7 +65,7 @@ def run_ranks(host: Host, facts: Facts) -> MpiRanks:
     timeout = facts.threshold(HANG_SECONDS)
     seconds = min(timeout, facts.context.deadline - time.monotonic() - 1)
     program = ["-c", job_source(host, __file__, "_job_mpi_rank.py"), str(int(seconds) + 2)]
-    if with_mpi4py or getattr(sys, "frozen", False):  # the one-file build is no Python that a launcher could start
+    if with_mpi4py or getattr(sys, "frozen", False):  # the one-file build cannot be run as `python -c`
         ensure_can_prove(facts)
         program = [str(python.executable), *program]
     else:
@@ -74,7 +74,7 @@ def run_ranks(host: Host, facts: Facts) -> MpiRanks:
     options, env = [], {}
     if mpi.flavor == "openmpi":
         options = ["--allow-run-as-root", "--oversubscribe"]
-        # Ranks that are killed leave their segments behind, and the scratch folder is removed.
+        # Killed ranks leave shared-memory files behind, so put those in the scratch folder, which is removed.
         env = {
             f"OMPI_MCA_btl_{name}_backing_directory": facts.context.scratch
             for name in ("vader", "sm")
@@ -91,7 +91,7 @@ def run_ranks(host: Host, facts: Facts) -> MpiRanks:
 
 
 def _launcher_trouble(mpi: Mpi, result: Completed) -> str:
-    """Words a launcher's failure. Launchers put the cause first, between lines of dashes."""
+    """Describes a launcher's failure. Launchers put the cause first, between lines of dashes."""
     said = " ".join(re.sub(r"[-=*]{4,}", " ", result.stderr or result.stdout).split())[:300]
     return f"{mpi.launcher} {result.ending}: {said}".removesuffix(": ")
 

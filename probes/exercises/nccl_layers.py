@@ -1,4 +1,4 @@
-"""Which layer a failed NCCL all-reduce broke in, from NCCL's debug log and the passive facts."""
+"""Finds the transport in which an NCCL all-reduce failed, from NCCL's debug log. Other probes add evidence."""
 
 from __future__ import annotations
 
@@ -79,8 +79,9 @@ def _about_sockets(facts: Facts) -> list[str]:
     return [f"NCCL_SOCKET_IFNAME is {network.nccl_interfaces or 'not set'}"] if network else []
 
 
-#: Each layer, its name, what its warnings hold (they start with NCCL's source file), and its passive facts.
-#: Sockets come last: whatever ends one rank, its peers complain of a closed connection.
+#: For each layer: its fault, its name, a pattern for its warnings (which start with NCCL's source file), and a
+#: function that returns evidence from other probes.
+#: Sockets come last: whenever a rank exits, its peers warn of a closed connection.
 _LAYERS: list[tuple[Fault, str, str, Callable[[Facts], list[str]]]] = [
     (SHM, "shared memory", r"shm\w*\.cc|shared memory|/dev/shm|cuMem ?Host", _about_shm),
     (P2P, "P2P between the GPUs", r"(p2p|nvls)\.cc|P2P|NVLS|peer access|cudaIpc", _about_p2p),
@@ -105,11 +106,12 @@ def check_layers(facts: Facts) -> Iterator[Observation]:
     trial = next(iter(record.trials.get("nccl", [])), None)
     if trial is None or trial.ending in ("ok", "wrong") or record.lost:
         return
-    if trial.ending == "died" and trial.exit_code != -signal.SIGBUS:  # the others' warnings only follow from it
+    # SIGBUS is how a rank dies when /dev/shm is full. After any other crash, the warnings are only symptoms.
+    if trial.ending == "died" and trial.exit_code != -signal.SIGBUS:
         return
-    for fault, layer, pattern, passive_facts in _LAYERS:
-        # The passive facts are this node's, and say nothing of another.
-        context = passive_facts(facts) if trial.witness == record.node else []
+    for fault, layer, pattern, evidence_from in _LAYERS:
+        # The other probes read only this node, so they are no evidence for a failure on another.
+        context = evidence_from(facts) if trial.witness == record.node else []
         warning = next((line for line in trial.nccl_warnings if re.search(pattern, line)), None)
         if warning and not (fault is SOCKETS and warning != trial.nccl_warnings[0]):
             yield fault.seen(f"NCCL failed in {layer}", warning, *context)

@@ -37,12 +37,12 @@ def targets_of(facts: Facts, family: Family) -> Inventory:
 
 
 def deep_families(facts: Facts) -> list[Family]:
-    """Returns what --deep exercises. Even broken or hidden accelerators count: the CPU must not stand in for them."""
+    """Returns the families that --deep exercises: the accelerators, even if broken or hidden, or else the CPU."""
     return families_present(facts) or ([CPU] if build_if_probed(facts, FRAMEWORK) else [])
 
 
 def unmet_precondition(facts: Facts, family: Family) -> Reading | None:
-    """Returns the reading of an exercise that is unmet before it runs, if it is. Raises Unknown if it cannot run."""
+    """Returns an unmet reading if there is no device or no torch, else None. Raises Unknown if it cannot be tried."""
     found = targets_of(facts, family)
     if not found.devices:
         return Reading(None, "no usable device", found.cause, found.fix, blame=(family.counted_by,))
@@ -55,7 +55,7 @@ def unmet_precondition(facts: Facts, family: Family) -> Reading | None:
 
 
 def why_skipped(device: Device, facts: Facts, family: Family) -> str:
-    """Says why a device must be left alone, if it must. We never take one from another job, or time a busy one."""
+    """Returns why a device must be skipped, or "". We never take one from another job, or time a busy one."""
     if is_idle(device, facts) is False and (family.single_process or is_heavily_used(device)):
         return f"it is busy ({describe_use(device)})"
     if device.closed:

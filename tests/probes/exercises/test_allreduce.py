@@ -138,4 +138,4 @@ def test_slurm_host_lists():
 )
 def test_every_device_of_a_machine_gets_exactly_one_rank(seen, shares):
     members = [Member(node, "gpu0", {"nccl": list(titles)}, {}, [], [], False) for node, titles in enumerate(seen)]
-    assert list(Allreduce(0, ["", ""], members).shares("nccl").values()) == shares
+    assert list(Allreduce(0, ["", ""], members).assign_devices("nccl").values()) == shares
