@@ -110,7 +110,7 @@ def driver(facts: Facts, _: str) -> Reading:
 def check_busy(facts: Facts) -> Iterator[Observation]:
     for device in gpu_inventory(facts).devices:
         if is_idle(device, facts) is False:
-            # Without a requirement, being busy is what GPUs are for.
+            # A busy GPU is normal, so it is a warning only if the job requires GPUs.
             wanted = any(name.startswith("gpu") or name == "torch.cuda" for name, _ in facts.request.required)
             yield BUSY.seen(
                 f"{device.id.title} is busy: {describe_use(device)}",

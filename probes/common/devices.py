@@ -21,7 +21,7 @@ class Device(NamedTuple):
     memory_bytes: int | None
     used_bytes: int | None = None
     free_bytes: int | None = None
-    #: Its compute processes, in words.
+    #: A description of each compute process on it.
     holders: list[str] | None = None
     #: A compute capability such as 9.0, or a gfx target.
     architecture: str | None = None
@@ -30,7 +30,9 @@ class Device(NamedTuple):
     closed: bool = False
     throttled: bool | None = None
     nvlinks: int | None = None
+    #: The most active NVLinks on any device of the same model.
     sibling_nvlinks: int = 0
+    #: Its compute mode is exclusive or prohibited.
     exclusive: bool = False
     #: The number that selects it in the job's process, such as its CUDA ordinal.
     number: int | None = None
@@ -56,7 +58,7 @@ class Inventory(NamedTuple):
         return Reading(usable, "{} usable" + bus, self.cause, self.fix)
 
     def each(self, counted_by: str, what: str, read: Callable[[Device], Value | None], fix: str = "") -> Reading:
-        """Reads one value from each device. With no device it is unmet, for the same cause as `counted_by`."""
+        """Reads one value from each device. With no device it is unmet, and blames the requirement `counted_by`."""
         if not self.devices:
             return Reading(None, "no usable device", self.cause, self.fix, blame=(counted_by,))
         values = {}
@@ -67,6 +69,7 @@ class Inventory(NamedTuple):
         return Reading(values, fix=fix)
 
     def idle(self, counted_by: str, facts: Facts, fix: str) -> Reading:
+        """Reads whether each device is idle, and names those that are busy."""
         reading = self.each(counted_by, "the use", lambda device: is_idle(device, facts), fix)
         busy = [device.label for device in self.devices if not is_idle(device, facts)]
         return reading._replace(detail=f"{', '.join(busy)} busy" if busy else "idle") if self.devices else reading

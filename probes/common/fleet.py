@@ -11,7 +11,7 @@ HOTTEST_GAUGE, ERRORS_GAUGE = "Hottest device, °C", "Uncorrectable errors"
 
 
 def distinct(values: Iterable[object]) -> str | None:
-    """Joins the different values that are known."""
+    """Joins the distinct values with commas, leaving out None. Returns None if there are none."""
     return ", ".join(sorted({str(value) for value in values if value is not None})) or None
 
 

@@ -12,7 +12,7 @@ from .devices import Device, Inventory
 
 
 class Family(NamedTuple):
-    """A class of device that requirements count together and exercises drive alike, such as GPUs of any vendor."""
+    """A class of device, such as GPUs of any vendor, that shares its requirement names and torch's device type."""
 
     #: The first part of its requirement names, as in gpu.compute.
     name: str
@@ -23,7 +23,7 @@ class Family(NamedTuple):
     counted_by: str
     #: Whether a device serves only one process at a time.
     single_process: bool = False
-    #: A file that runs in the job's Python and teaches the exercises this device type; see exercises/_job_device.py.
+    #: A file that runs in the job's Python and adds this device type to the exercises; see exercises/_job_device.py.
     job_file: str = ""
 
 
@@ -57,7 +57,7 @@ class Build(NamedTuple):
 class Mismatch(NamedTuple):
     """A way in which a framework's build does not suit the driver or a device."""
 
-    #: `older-minor` is only worth a note.
+    #: `older-minor` means that the driver is a minor version behind the build, which is reported only as info.
     kind: Literal["old-driver", "no-code", "older-minor"]
     summary: str
     evidence: str = ""
@@ -74,7 +74,7 @@ class Vendor(Extension, ABC):
     family: Family
     #: What a framework must be built for to use its devices, such as CUDA.
     platform: str
-    #: Where several vendors of a family are present and the job's framework does not decide, the lowest wins.
+    #: Where several vendors of a family are present and the job's framework does not decide, the lowest is used.
     order = 50
     #: What `pci_kind` returns for its accelerators.
     card_kind: str
@@ -113,7 +113,7 @@ class Vendor(Extension, ABC):
 
     @abstractmethod
     def describe_driver(self, facts: Facts) -> str:
-        """Words its driver for the overview. Empty if none answers."""
+        """Describes its driver for the overview. Empty if the driver does not respond."""
 
     @abstractmethod
     def identify(self, facts: Facts, name: str) -> DeviceId | None:
@@ -124,7 +124,10 @@ class Vendor(Extension, ABC):
         """Says whether the job would be given a device that `identify` found."""
 
     def count_if_confined(self, facts: Facts) -> tuple[int, int]:
-        """Where devices may be hidden on purpose, as in a container, returns how many its driver shows and holds."""
+        """Returns how many devices are visible here, and how many on the PCI bus are bound to its driver.
+
+        Both are 0 unless devices may be hidden on purpose, as in a container or a Slurm job.
+        """
         return 0, 0
 
     def mismatches(self, facts: Facts, build: Build, devices: list[Device]) -> Iterable[Mismatch]:

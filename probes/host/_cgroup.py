@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from preflight import UNLIMITED, Host, whole_number
 
-_NO_MEMORY_LIMIT = 2**60  # v1 spells "none" as a huge number
+_NO_MEMORY_LIMIT = 2**60  # v1 writes a huge number for "no limit"
 
 
 class Cgroup:

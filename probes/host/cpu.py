@@ -30,7 +30,7 @@ def read_cpu(host: Host, facts: Facts) -> Cpu:
     fields = dict(re.findall(r"^(model name|flags|Features)\s*: *(.*)", host.read("/proc/cpuinfo", 8192) or "", re.M))
     model, flags = fields.get("model name"), (fields.get("flags") or fields.get("Features") or "").split()
     if not flags and facts.requires("cpu.flag"):
-        import cpuinfo  # over a second, so only where the kernel lists no flags
+        import cpuinfo  # it takes over a second, so use it only where the kernel lists no flags
 
         info = cpuinfo.get_cpu_info()
         model, flags = model or info.get("brand_raw"), info.get("flags", [])

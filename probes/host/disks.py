@@ -66,7 +66,7 @@ class PathInfo:
 
     VOLATILE = ("free_bytes", "free_inodes", "filesystem")
 
-    #: Why it cannot be reached, or nothing.
+    #: Why it cannot be reached; empty if it can.
     error: str = ""
     filesystem: int = 0
     size_bytes: int = 0
@@ -75,7 +75,7 @@ class PathInfo:
     free_inodes: int = 0
     read_only: bool = False
     writable: bool = False
-    #: Only where `nonempty:` asked.
+    #: Read only for a `nonempty:` requirement.
     has_content: bool | None = None
 
 
@@ -120,7 +120,7 @@ def read_disks(host: Host, facts: Facts) -> Disks:
     env = host.env
     usual = [".", env.get("TMPDIR") or "/tmp", env.get("XDG_CACHE_HOME") or env.get("HOME"), env.get("VIRTUAL_ENV")]
     folders = list(dict.fromkeys(filter(None, usual)))
-    # Nobody required these, so one that hangs is not worth the whole deadline.
+    # No requirement names these, so one that hangs gets a short timeout and not the whole deadline.
     answers = dict(in_parallel(_read_path, folders, timeout=_USUAL_FOLDER_SECONDS))
     return Disks({folder: answers.get(folder) for folder in folders})
 

@@ -73,7 +73,7 @@ def read_limits(host: Host, facts: Facts) -> Limits:
         number = whole_number(meminfo.get(name, "").removesuffix(" kB"))
         return None if number is None or number < 0 else number * unit
 
-    cgroup = Cgroup(host.strict)  # a limit that cannot be read must not pass for no limit
+    cgroup = Cgroup(host.strict)  # a limit that cannot be read must not be taken for unlimited
     return Limits(
         figure("MemTotal", 1024),
         figure("MemAvailable", 1024),
@@ -90,7 +90,7 @@ def read_limits(host: Host, facts: Facts) -> Limits:
 
 
 def ulimit_fix(facts: Facts, name: str, unlimited: str) -> str:
-    """Words how to raise an rlimit, for whatever started this process."""
+    """Returns how to raise an rlimit in Docker, in Kubernetes or on the host, whichever applies."""
     return fix_for(
         facts,
         docker=f"start the container with --ulimit {name}={unlimited}",

@@ -38,7 +38,7 @@ def read_modules(host: Host, facts: Facts) -> Modules:
 
 
 def is_loaded(facts: Facts, *names: str) -> bool | None:
-    """Says whether any of these modules is loaded. None if the kernel lists no modules, or the probe was left out."""
+    """Says whether any of these modules is loaded. None if the kernel lists no modules, or the probe was skipped."""
     modules = facts.optional(Modules)
     return any(name in modules.names for name in names) if modules and modules.names else None
 

@@ -151,10 +151,10 @@ def on_bus(facts: Facts, *kinds: str) -> list[PciDevice]:
 def seen_on_bus(facts: Facts, *kinds: str) -> list[PciDevice]:
     """Works like `on_bus`, but is empty if the probe failed. It can show that a card is there, never that none is."""
     wanted = kinds or facts.once(_accelerator_kinds)
-    return [device for device in facts.once(_notable) if device.kind in wanted]
+    return [device for device in facts.once(_classified_devices) if device.kind in wanted]
 
 
-def _notable(facts: Facts) -> list[PciDevice]:
+def _classified_devices(facts: Facts) -> list[PciDevice]:
     pci = facts.partial(Pci)
     return [device for device in pci.devices if device.kind != "other"] if pci else []
 
@@ -170,7 +170,7 @@ def host_cards(cards: list[PciDevice]) -> list[PciDevice]:
 
 
 def kind_and_model(facts: Facts, card_kind: str, model: str | None) -> tuple[str, str]:
-    """Returns those two fields of a FleetSummary. PCI ids name the kind even when the driver is down."""
+    """Returns a FleetSummary's `kind` and `model`. The kind is the PCI ids, which are known even without a driver."""
     cards = seen_on_bus(facts, card_kind)
     ids = distinct(f"{card.vendor:04x}:{card.device:04x}" for card in cards)
     return ids or model or "", model or distinct(card.name for card in cards) or ids or ""

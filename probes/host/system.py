@@ -105,7 +105,7 @@ def container(facts: Facts) -> str | None:
 
 
 def fix_for(facts: Facts, *, docker: str, kubernetes: str, host: str) -> str:
-    """Chooses the wording of a fix by what started this process. If that is not known, it is the host's."""
+    """Returns the fix for where this process runs: Docker, Kubernetes or the host. If that is not known, the host."""
     system = facts.partial(System)
     kind = system.container if system else None
     return host if kind in (None, "apptainer", "enroot") else kubernetes if kind == "kubernetes" else docker

@@ -158,7 +158,7 @@ def prove_torch_nccl(_: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """Words an exception, with the module that raised it. That is often not the one that was asked for."""
+    """Describes an exception, with the module that raised it. That is often not the one that was asked for."""
     where, frames = "", error.__traceback__
     while frames:
         name = frames.tb_frame.f_globals.get("__name__", "")

@@ -13,7 +13,7 @@ from .interpreter import Interpreter
 def job_platform(facts: Facts) -> str | None:
     """Returns the platform that the job's framework is built for, such as CUDA."""
     python = facts.partial(Interpreter)
-    if python and python.startup_error:  # no job runs in it, so it decides nothing
+    if python and python.startup_error:  # a broken Python has no framework to go by
         return None
     build = gpu_build(facts)
     return build.platform if build else None

@@ -27,7 +27,7 @@ _SECRET = "TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH"
 
 @dataclass
 class Environment:
-    """The variables that steer GPU jobs, and the required variables, commands and ports."""
+    """The variables that affect GPU jobs, and the required variables, commands and ports."""
 
     VOLATILE = ("ports", "SLURM_JOB_ID")
 
@@ -35,7 +35,7 @@ class Environment:
     #: For each required variable: set, empty or unset.
     states: dict[str, str]
     commands: dict[str, str | None]
-    #: For each required port, why it cannot be bound, or nothing.
+    #: For each required port, why it cannot be bound; empty if it can.
     ports: dict[str, str]
 
 
@@ -64,7 +64,7 @@ def read_environment(host: Host, facts: Facts) -> Environment:
 
 
 def _bind_error(port: int) -> str:
-    """Returns why the port cannot be bound, or nothing if it can."""
+    """Returns why the port cannot be bound, or "" if it can."""
     import socket
 
     for family in (socket.AF_INET, socket.AF_INET6):

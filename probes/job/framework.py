@@ -48,7 +48,7 @@ def build_of(facts: Facts, name: str) -> Build | None:
 
 
 def build_if_probed(facts: Facts, name: str) -> Build | None:
-    """Works like `build_of`, but is also None if the framework's probe was left out."""
+    """Works like `build_of`, but is also None if the framework's probe was skipped."""
     return next((build for _, build in installed_frameworks(facts) if build.name == name), None)
 
 

@@ -81,7 +81,7 @@ def read_interpreter(host: Host, facts: Facts) -> Iterator[Interpreter]:
     answer = re.search(f"^{RESULT_MARKER}(.*)", result.stdout, re.MULTILINE)
     if not answer:
         error = f"{command} {result.ending}, and does not work as Python: {result.last_line}"
-        if (result.code or 0) >= 0:  # one that was killed may well work for the job
+        if (result.code or 0) >= 0:  # if a signal killed it, it may still work for the job
             yield Interpreter(command, None, {}, startup_error=error)
         raise PreflightError(error)
     version, prefix, path, folders = ast.literal_eval(answer[1])
@@ -96,7 +96,9 @@ def _packages(host: Host, search_path: list[str]) -> dict[str, str]:
         here: dict[str, list[tuple[str, str]]] = {}
         for entry in [folder] if folder.endswith(".egg") else host.entries(folder):
             stem, suffix = os.path.splitext(os.path.basename(entry))
-            if suffix in (".dist-info", ".egg-info", ".egg") and not stem.startswith("~"):  # ~ marks pip's debris
+            if suffix in (".dist-info", ".egg-info", ".egg") and not stem.startswith(
+                "~"
+            ):  # pip's leftovers start with ~
                 name, version = [*stem.split("-"), ""][:2]
                 path = os.path.join(folder, entry)
                 if not version[:1].isdigit():  # a development install, or an old name with hyphens
@@ -105,7 +107,7 @@ def _packages(host: Host, search_path: list[str]) -> dict[str, str]:
                 if name and version:
                     here.setdefault(canonical(name), []).append((path, version))
         for name, copies in here.items():
-            # An interrupted upgrade leaves two; the later one describes the files.
+            # An interrupted upgrade leaves two metadata folders. The newer one matches the installed files.
             installed[name] = (copies[0] if len(copies) == 1 else max(copies, key=_modified_at))[1]
     return dict(sorted(installed.items()))
 

@@ -20,9 +20,9 @@ class Launch(NamedTuple):
     """This process's place among those that a launcher started, and where they meet."""
 
     node: int
-    #: What to call each participant until it says its own name.
+    #: A name for each process, used until it reports its hostname.
     names: list[str]
-    #: Empty where the launcher does not tell it.
+    #: The address of node 0. Empty if the launcher does not give it.
     address: str
     port: int
     #: Whether torchrun already serves a store there.

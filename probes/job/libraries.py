@@ -15,7 +15,7 @@ from ..common.vendor import Build
 from .framework import Framework, gpu_build, installed_frameworks
 from .interpreter import Interpreter, canonical, metadata_folders
 
-#: Each library's name for people, the stem of its file, and the stem of its wheel.
+#: Each library's display name, the stem of its file, and the stem of its wheel.
 _LIBRARIES = {
     "NCCL": ("libnccl.so", "nvidia-nccl"),
     "cuDNN": ("libcudnn.so", "nvidia-cudnn"),
@@ -61,13 +61,13 @@ class Library:
     #: The file of that name among the job's packages, and the packages that install it, with their versions.
     bundled: str | None = None
     owners: dict[str, str] = field(default_factory=dict)
-    #: The framework's GPU library does not ask for this one: it holds its own copy, or does without.
+    #: The framework's GPU library does not depend on this one: it is linked in statically, or left out.
     inside_torch: bool = False
 
 
 @dataclass
 class Libraries:
-    """The libraries, by their names for people."""
+    """The libraries, by display name."""
 
     by_name: dict[str, Library]
 
@@ -125,7 +125,7 @@ def _first(host: Host, folders: list[str], pattern: str) -> str | None:
 
 
 def _owners(host: Host, python: Interpreter, wheel: str, bundled: str | None) -> dict[str, str]:
-    """Returns the packages whose RECORD lists the file. Names would mislead: most cu11 and cu12 wheels share none."""
+    """Returns the packages whose RECORD lists the file. Names would mislead: cu11 and cu12 wheels rarely clash."""
     owners = {}
     for info in metadata_folders(host, python, wheel.replace("-", "_") + r"(_cu[0-9]+)?") if bundled else []:
         if os.path.relpath(str(bundled), os.path.dirname(info)) + "," in (host.read(f"{info}/RECORD") or ""):

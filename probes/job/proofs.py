@@ -1,4 +1,4 @@
-"""Proofs try something in the job's Python. This has the code that runs them, and `import:MODULE`."""
+"""Runs proofs, and declares `import:MODULE`. A proof is a small test in the job's Python, such as an import."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _FIXES = {
     "bagua": "install the bagua-cudaNNN for this torch's CUDA, then run bagua_install_deps.py",
     "horovod": f"rebuild it against the installed framework: HOROVOD_WITH_{{}}=1 {_REBUILD_HOROVOD}",
 }
-#: What Horovod can be built for: its word for each, and the packages that provide it.
+#: The frameworks that Horovod can be built for: the suffix of HOROVOD_WITH_*, and the packages that provide each.
 _HOROVOD_FRAMEWORKS = {
     "torch": ("PYTORCH", ("torch",)),
     "tensorflow": ("TENSORFLOW", ("tensorflow", "tf-nightly")),

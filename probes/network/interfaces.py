@@ -1,4 +1,4 @@
-"""The interfaces that NCCL and Gloo are told to use, and the address that Gloo falls back on."""
+"""The interfaces that NCCL and Gloo are configured to use, and the address that Gloo falls back on."""
 
 from __future__ import annotations
 

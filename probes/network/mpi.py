@@ -57,7 +57,7 @@ class Mpi:
     launcher: str | None
     flavor: str | None = None
     version: str | None = None
-    #: What a launcher that is not recognised said.
+    #: The launcher's output or error, if its flavor was not recognised.
     error: str | None = None
 
 
@@ -75,7 +75,7 @@ def read_mpi(host: Host, facts: Facts) -> Mpi:
     launcher = host.which("mpirun") or host.which("mpiexec")
     if not launcher:
         return Mpi(None)
-    # Unless it is required, a launcher that hangs is not worth the whole deadline.
+    # Unless MPI is required, a launcher that hangs gets a short timeout and not the whole deadline.
     required = facts.requires("mpi", "mpi.flavor", "mpi.ranks")
     result = host.run([launcher, "--version"], timeout=None if required else 2)
     for flavor, (pattern, _) in _FLAVORS.items():

@@ -20,13 +20,16 @@ class Nccl:
 
     library: str | None
     version: str | None
-    #: The framework holds its own copy, or has none. Only importing it tells.
+    #: The framework loads no separate NCCL: it is linked in statically, or left out. Only an import can tell which.
     inside_torch: bool
     settings: dict[str, str]
 
 
 def read_settings(host: Host) -> dict[str, str]:
-    """Reads NCCL's settings. The environment outranks the user's file, and that the machine's. Nothing is trimmed."""
+    """Reads NCCL's settings. The environment overrides the user's file, which overrides /etc/nccl.conf.
+
+    White space in the values is kept.
+    """
     own = host.env.get("NCCL_CONF_FILE") or f"{host.env.get('HOME', '')}/.nccl.conf"
     settings: dict[str, str] = {}
     for path in ("/etc/nccl.conf", own):
@@ -36,7 +39,7 @@ def read_settings(host: Host) -> dict[str, str]:
 
 
 def selected_by(setting: str, names: list[str]) -> list[str]:
-    """Returns the names that one of NCCL's lists selects.
+    """Returns the names that a setting such as NCCL_SOCKET_IFNAME or NCCL_IB_HCA selects.
 
     Its entries are prefixes, and may end in :PORT. A leading ^ excludes, and = after that asks for exact names.
     """

@@ -175,7 +175,7 @@ def ports_for_nccl(facts: Facts) -> list[Port]:
 
 
 def rdma_severity(facts: Facts) -> Severity | None:
-    """Returns "info" unless the job wants RDMA. Many cloud VMs have a capable NIC that no job ever uses that way."""
+    """Returns "info", or None (the default) if the job wants RDMA. Many cloud VMs have an RDMA NIC but never use it."""
     wanted = facts.requires("ib.ports") or facts[Rdma].nccl_hca or spans_nodes(variables(facts))
     return None if wanted else "info"
 
@@ -190,7 +190,7 @@ def check_named_ports(facts: Facts) -> Iterator[Observation]:
     if not chosen:
         here = f"the ports are {', '.join(port.name for port in rdma.ports) or 'none'}"
         yield HCA_UNMATCHED.seen(f"NCCL_IB_HCA={rdma.nccl_hca!r} matches no RDMA port", here)
-    # A bare prefix such as mlx5 takes whatever is active, so only a port that is named in full is missed.
+    # With a prefix such as mlx5, NCCL uses any active port. So report a port only if it is named, or all are down.
     named = {entry.partition(":")[0] for entry in rdma.nccl_hca.removeprefix("=").split(",")}
     for port in down:
         if len(down) == len(chosen) or port.name.partition(":")[0] in named:

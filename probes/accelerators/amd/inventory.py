@@ -21,7 +21,7 @@ _INSTINCT_IDS = (range(0x6860, 0x686D), range(0x66A0, 0x66A2), range(0x7388, 0x7
 
 
 class MaskResult(NamedTuple):
-    """What the masks leave, and what is wrong with them."""
+    """The GPUs that the *_VISIBLE_DEVICES masks leave visible, and what is wrong with the masks."""
 
     gpus: list[AmdGpu]
     problem: str = ""

@@ -66,7 +66,7 @@ RAS = Fault(
 
 @detects(NOT_LOADED, can_stop_job=is_counted)
 def check_module(facts: Facts) -> Iterator[Observation]:
-    facts[Amd]  # raises if the probe was left out, and with it the vendor
+    facts[Amd]  # raises Unknown if the AMD probe was skipped or failed
     if unbound := [card.address for card in compute_cards(on_bus(facts, CARD_KIND)) if card.driver is None]:
         summary = f"amdgpu has not taken {plural(len(unbound), 'AMD GPU')} on the PCI bus"
         yield NOT_LOADED.seen(summary, ", ".join(unbound), out_of_reach=not is_counted(facts))
@@ -81,7 +81,7 @@ def check_ras(facts: Facts) -> Iterator[Observation]:
             hidden = not is_counted(facts) or gpu not in visible_gpus(facts)
             yield RAS.seen(f"has had uncorrectable errors: {counts}").about(gpu.id, out_of_reach=hidden)
     if unread := [gpu.id.label for gpu in gpus if gpu.ras_unreadable]:
-        # In a VM the host may keep the counters to itself.
+        # A hypervisor may hide the counters from its VMs.
         error = NotVisible if facts[System].virtual_machine else Unknown
         raise error(f"the RAS counters of {', '.join(unread)} cannot be read")
 
@@ -94,7 +94,7 @@ def check_access(facts: Facts) -> Iterator[Observation]:
     if gpus := accessible(amd):
         masked = apply_masks(gpus, variables(facts))
         if masked.problem:
-            # With other requirements alone, this is a CPU job that hid the GPUs on purpose.
+            # A job with requirements may be a CPU job that hides the GPUs on purpose. If it needs them, `gpus` fails.
             yield MASK.seen(masked.problem, severity="info" if facts.request.required and masked.is_empty else None)
         return
     severity: Severity | None = None if job_platform(facts) == "ROCm" else "info"  # any desktop with a Radeon has KFD
@@ -116,7 +116,7 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
         if request.node and not amd.gpus:
             raise Unknown("the health of the AMD GPUs: KFD shows none of them here")
         return
-    listed = {gpu.address[:-1] for gpu in amd.gpus}  # partitions differ in the function
+    listed = {gpu.address[:-1] for gpu in amd.gpus}  # without the PCI function, in which partitions differ
     for card in driven:
         if card.address[:-1] not in listed:
             severity: Severity | None = "warn" if amd.gpus and request.required and not request.node else None

@@ -1,4 +1,4 @@
-"""AMD as the rest of preflight sees it, and its part of the fleet summary."""
+"""AMD's implementation of `Vendor`, and its part of the fleet summary."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ AMD = _AmdVendor()
 def summarize_amd(facts: Facts) -> FleetSummary | None:
     amd = facts[Amd]
     others = (vendor.card_kind for vendor in vendors(facts, GPU) if vendor.order < AMD.order)
-    if not amd.gpus or any(seen_on_bus(facts, kind) for kind in others):  # beside those, it is the display
+    if not amd.gpus or any(seen_on_bus(facts, kind) for kind in others):  # then AMD's only drives a display
         return None
     errors = [sum(gpu.uncorrectable.values()) for gpu in amd.gpus]
     rows = [

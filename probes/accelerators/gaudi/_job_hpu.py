@@ -21,7 +21,7 @@ class Hpu(Accelerator):
         import_module("habana_frameworks.torch.distributed.hccl")
 
     def launch(self) -> None:
-        """Runs what lazy mode has recorded. It would drop work whose result is overwritten before this."""
+        """Runs the work that lazy mode has queued. Without this, it would drop work whose result is overwritten."""
         self.habana.mark_step()
 
     def synchronize(self) -> None:

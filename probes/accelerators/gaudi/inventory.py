@@ -34,7 +34,7 @@ def apply_masks(facts: Facts) -> MaskResult:
     for name, attribute in (("HABANA_VISIBLE_DEVICES", "index"), ("HABANA_VISIBLE_MODULES", "module_id")):
         entries = {entry.strip() for entry in env.get(name, "").split(",")} - {""}
         ids = {str(getattr(card, attribute)) for card in cards}
-        # The container runtime has applied that one already, and the cards may have new indices since.
+        # The container runtime has applied HABANA_VISIBLE_DEVICES already, and the cards may have new indices since.
         applied = attribute == "index" and entries and len(entries) == len(cards) and container(facts)
         if not entries or entries == {"all"} or applied or ids == {"None"}:
             continue

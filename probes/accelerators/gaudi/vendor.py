@@ -1,4 +1,4 @@
-"""Gaudi as the rest of preflight sees it, and its part of the fleet summary."""
+"""Gaudi's implementation of `Vendor`, and its part of the fleet summary."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ _CLOCK_EVENTS = {
     "hw_thermal_slowdown": codes.HW_THERMAL,
     "hw_power_brake_slowdown": codes.POWER_BRAKE,
 }
-# Where an error in place of a value says something about the device, under the names that NVML's reader uses.
+# The XML elements in which an error message means a device fault, by the names that nvml.py uses in Gpu.errors.
 _TOPICS = {
     "memory": "fb_memory_usage",
     "ecc": "ecc_errors/volatile",
@@ -54,7 +54,7 @@ def read(host: Host) -> Nvidia:
         return Nvidia("nvml", codes.LIBRARY_NOT_FOUND, [])
     nvidia = parse(host, host.run([command, "-q", "-x"]))
     if nvidia.gpus and not any(gpu.lost for gpu in nvidia.gpus):
-        # The XML lacks it, and drivers before 510 lack this query.
+        # The XML lacks the compute capability. Drivers before 510 lack this query too.
         listing = host.run([command, "--query-gpu=uuid,compute_cap", "--format=csv,noheader"]).stdout
         capabilities = dict(re.findall(r"^(\S+), ([0-9]+\.[0-9]+)$", listing, re.MULTILINE))
         for gpu in nvidia.gpus:

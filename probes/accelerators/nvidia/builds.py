@@ -13,7 +13,7 @@ from .inventory import supported_cuda
 
 #: For each major version of CUDA, the oldest driver that supports it.
 _OLDEST_DRIVERS = {11: "450.80.02", 12: "525", 13: "580"}
-_JETSON = {53, 62, 72, 87, 101}  # their code runs on nothing else, and nothing else runs on them
+_JETSON = {53, 62, 72, 87, 101}  # these share no binary code with any other compute capability
 
 
 def cuda_code_for(capability: str, architectures: Sequence[str], toolkit: str) -> str | None:
@@ -24,10 +24,10 @@ def cuda_code_for(capability: str, architectures: Sequence[str], toolkit: str) -
 
     major, minor = version_numbers(capability)[:2]
     gpu, kinds = renamed(major * 10 + minor), set()
-    apart = _JETSON - ({72, 87} if version_numbers(toolkit) >= (13, 2) else set())
+    incompatible = _JETSON - ({72, 87} if version_numbers(toolkit) >= (13, 2) else set())
     for kind, digits, suffix in re.findall(r"(sm|compute)_([0-9]+)([af]?)", " ".join(architectures)):
         built = renamed(int(digits))
-        same_family = built // 10 == gpu // 10 and built <= gpu and not apart & {built, gpu}
+        same_family = built // 10 == gpu // 10 and built <= gpu and not incompatible & {built, gpu}
         forward = kind == "compute" and not suffix and built <= gpu
         if built == gpu or (same_family and suffix != "a") or forward:
             kinds.add("cubin" if kind == "sm" else "ptx")

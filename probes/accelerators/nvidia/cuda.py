@@ -46,7 +46,7 @@ class CudaDevice:
 class Cuda:
     """The libcuda that was loaded, and the devices that it lists."""
 
-    #: CUDA_VISIBLE_DEVICES as CUDA saw it. `--node` takes it away.
+    #: CUDA_VISIBLE_DEVICES as CUDA saw it. `--node` unsets it.
     mask: str | None
     #: The file behind libcuda.so.1; None if it did not load, and then `load_error` says why.
     library: str | None
@@ -55,7 +55,7 @@ class Cuda:
     load_error: str | None = None
     #: The newest CUDA that this libcuda supports.
     version: str | None = None
-    #: The file behind the name libcuda.so, which some programs open, if it is another.
+    #: The file behind the name libcuda.so, which some programs open, if it differs from `library`.
     other_library: str | None = None
 
 
@@ -121,7 +121,7 @@ def _device(library: Any, ordinal: int) -> CudaDevice:
         _integer(library, "cuDeviceGetAttribute", attribute, device)
         for attribute in (_MAJOR, _MINOR, _INTEGRATED, _COMPUTE_MODE)
     )
-    # Only the second version tells a MIG device from its parent.
+    # Only _v2 gives a MIG device a different UUID from its parent.
     digits = (
         _buffer(library, "cuDeviceGetUuid_v2", device) or _buffer(library, "cuDeviceGetUuid", device) or b""
     ).hex()

@@ -155,7 +155,7 @@ def check_driver(facts: Facts) -> Iterator[Observation]:
     works = nvidia.init_result == 0 or (cuda and cuda.devices and nvidia.init_result != codes.VERSION_MISMATCH)
     if works or any(gpu.lost for gpu in nvidia.gpus):
         return
-    kernel = facts.partial(NvidiaKernel)  # for the wording: with or without it, the node fails
+    kernel = facts.partial(NvidiaKernel)  # it only chooses the finding; the node fails either way
     no_nvml = nvidia.init_result == codes.LIBRARY_NOT_FOUND
     if nvidia.init_result == codes.VERSION_MISMATCH or (no_nvml and cuda and cuda.init_result == DRIVER_MISMATCH):
         yield _mismatch(facts, nvidia, cuda, kernel)
@@ -216,7 +216,7 @@ def _why_unreachable(facts: Facts, nvidia: Nvidia, cuda: Cuda | None, cards: int
     control = kernel.open_errors.get("nvidiactl") if kernel else None
     error = codes.nvml_error(nvidia.init_result)
     if kernel and kernel.wsl_device and cuda and cuda.library and "/wsl/" not in cuda.library:
-        return  # a Linux driver package under WSL, which the libcuda check names
+        return  # a Linux driver package under WSL, which libcuda.py reports
     if control == "EPERM" and container(facts):
         yield ACCESS_LOST.seen("the container's device cgroup no longer allows /dev/nvidiactl", error)
     elif control in ("EPERM", "EACCES") or nvidia.init_result in (codes.NO_PERMISSION, codes.BLOCKED_BY_OS):
@@ -246,7 +246,7 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
     for card in cards:
         if card.address in accounted or may_hide_gpus(facts) or _is_excluded(facts, card):
             continue
-        # Beside working GPUs, the job does not get this card, and an odd one may only be there for the display.
+        # If other GPUs work, a job does not need this card, and one of another model may only drive a display.
         matters = not nvidia.gpus or (
             (facts.request.node or not facts.request.required) and card.device in working_models
         )
@@ -263,7 +263,7 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
 
 
 def _is_excluded(facts: Facts, card: PciDevice) -> bool:
-    """Says whether the module was told to leave this card alone."""
+    """Says whether the nvidia module is configured to exclude this card."""
     kernel = facts.optional(NvidiaKernel)
     return bool(kernel and any(listed.address == card.address and listed.excluded for listed in kernel.cards))
 

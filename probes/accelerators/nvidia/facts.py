@@ -38,7 +38,7 @@ RECOVERY_ACTIONS = ("none", "reset", "reboot", "drain P2P", "drain and reset", "
 
 
 def nvml_error(code: int) -> str:
-    """Words an NVML return code."""
+    """Describes an NVML return code."""
     return f"NVML error {code}" + (f", {NVML_ERRORS[code]}" if code in NVML_ERRORS else "")
 
 
@@ -80,7 +80,7 @@ class Gpu:
     )
 
     index: int
-    #: The queries that failed, each with its NVML code. `handle` means that the device gave nothing at all.
+    #: The queries that failed, each with its NVML code. `handle` means that the device could not be opened at all.
     errors: dict[str, int] = field(default_factory=dict)
     address: str | None = None
     uuid: str | None = None

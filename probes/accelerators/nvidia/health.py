@@ -1,4 +1,4 @@
-"""Whether each NVIDIA GPU answers, and its memory and heat. History and unsupported queries are not faults."""
+"""Checks each NVIDIA GPU's responses, memory and temperature. Past errors and unsupported queries are not faults."""
 
 from __future__ import annotations
 
@@ -116,12 +116,12 @@ HOT = Fault(
 
 
 def each_gpu(
-    facts: Facts, look: Callable[[Facts, Gpu], Iterable[Observation]], *, lost: bool = False
+    facts: Facts, check: Callable[[Facts, Gpu], Iterable[Observation]], *, lost: bool = False
 ) -> Iterator[Observation]:
-    """Applies `look` to each GPU that answers, or to each that is `lost`, and attaches the GPU to what it finds."""
+    """Runs `check` on each GPU that responds (with `lost`, each that does not), and attaches the GPU to the results."""
     for gpu in gpus_read_so_far(facts):
         if gpu.lost == lost and not gpu.withheld:
-            for seen in look(facts, gpu):
+            for seen in check(facts, gpu):
                 yield seen.about(identify_gpu(facts, gpu), out_of_reach=not in_reach(facts, gpu))
     facts[Nvidia]  # raises if the probe did not finish, since the other GPUs are then not ruled out
 

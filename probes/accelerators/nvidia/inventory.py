@@ -116,7 +116,7 @@ def sibling_nvlinks(gpu: Gpu, gpus: list[Gpu]) -> int:
 
 
 def is_held(facts: Facts, part: Gpu | MigDevice | None) -> bool:
-    """Says whether another process has a context on it. An MPS server does not count, since it shares its own."""
+    """Says whether another process has a context on it. An MPS server does not count, since it shares its context."""
     if part is None or "CUDA_MPS_PIPE_DIRECTORY" in variables(facts):
         return False
     if part.processes:
@@ -188,11 +188,11 @@ def _node_devices(facts: Facts) -> list[Device]:
 def nvidia_inventory(facts: Facts) -> Inventory:
     """Returns the GPUs that the job can see or, under --node, all that answer."""
     devices = _node_devices(facts) if facts.request.node else _job_devices(facts)
-    return Inventory(devices, count_on_bus(facts, CARD_KIND), *_why_no_more(facts, len(devices)))
+    return Inventory(devices, count_on_bus(facts, CARD_KIND), *_why_too_few(facts, len(devices)))
 
 
-def _why_no_more(facts: Facts, usable: int) -> tuple[str, str]:
-    """Returns the cause and the fix to show if the usable GPUs are too few. This only chooses words."""
+def _why_too_few(facts: Facts, usable: int) -> tuple[str, str]:
+    """Returns the cause and the fix to show if the usable GPUs are too few. They do not affect the verdict."""
     cards = seen_on_bus(facts, CARD_KIND)
     cuda, listed = facts.partial(Cuda), len(accessible_gpus(facts.partial(Nvidia)))
     if cuda and cuda.mask is not None and listed > usable and not facts.request.node:

@@ -28,7 +28,7 @@ class KernelCard:
 
 @dataclass
 class NvidiaKernel:
-    """The kernel module, and what bears on whether it can load."""
+    """The kernel module, and what affects whether it can load."""
 
     VOLATILE = ("suspends",)
 

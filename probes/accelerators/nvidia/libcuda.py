@@ -154,7 +154,7 @@ def _misplaced(library: str, result: int | None, wsl: bool) -> Observation | Non
 def _why_cuda_fails(facts: Facts, cuda: Cuda, nvidia: Nvidia, kernel: NvidiaKernel | None) -> Iterator[Observation]:
     result = f"cuInit returned {cuda.init_result}"
     uvm = kernel.open_errors.get("nvidia-uvm") if kernel and not kernel.wsl_device else None
-    # With a mask in force or MIG unconfigured, "no device" is their doing, and not the node's.
+    # "No device" is not a node fault if a mask is set, or if MIG is on without instances.
     gpus, refused = accessible_gpus(nvidia), cuda.init_result in (codes.NO_DEVICE, codes.INVALID_DEVICE)
     if cuda.library is None:
         capabilities = variables(facts).get("NVIDIA_DRIVER_CAPABILITIES")

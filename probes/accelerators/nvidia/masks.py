@@ -53,7 +53,7 @@ MIG_LIMIT = Fault(
 
 
 class Selection(NamedTuple):
-    """What a mask leaves, and what is wrong with it."""
+    """The GPUs that a mask leaves visible, and what is wrong with the mask."""
 
     #: The GPU behind each entry that counts; the parent, for a MIG device.
     gpus: list[Gpu]
@@ -129,7 +129,7 @@ def check_mask(facts: Facts) -> Iterator[Observation]:
     elif not selection.gpus and not cuda.devices:
         hidden = "the GPU" if len(gpus) == 1 else f"all {len(gpus)} GPUs"
         summary = f"{setting if cuda.mask else f'{MASK} is set and empty, which'} hides {hidden}"
-        # With other requirements alone, this is a CPU job that hid the GPUs on purpose.
+        # A job with requirements may be a CPU job that hides the GPUs on purpose. If it needs them, `gpus` fails.
         yield EMPTY.seen(summary, subject=MASK, severity="info" if facts.request.required else None)
     elif (cuda.mask or "").startswith(("GPU-", "MIG-")):
         yield BY_UUID.seen(f"{MASK} holds UUIDs, which some libraries cannot parse", subject=MASK)

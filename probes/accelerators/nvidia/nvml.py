@@ -63,7 +63,7 @@ def read_nvidia(host: Host, facts: Facts) -> Iterator[Nvidia]:
     cuda = system.call("cuda", "nvmlSystemGetCudaDriverVersion_v2 nvmlSystemGetCudaDriverVersion")
     nvidia.cuda_version = format_cuda_version(cuda) if cuda else None
     yield nvidia
-    # What has been read is sent whenever no result comes for a moment, so that a GPU that hangs hides no other.
+    # Yield the GPUs read so far whenever results pause, so that one GPU that hangs does not hide the others.
     for batch in in_batches(lambda index: _read_gpu(pynvml, host, index), range(count), _BATCH_GAP_SECONDS):
         nvidia.gpus = sorted([*nvidia.gpus, *(gpu for _, gpu in batch)], key=lambda gpu: gpu.index)
         yield nvidia

@@ -1,4 +1,4 @@
-"""NVIDIA as the rest of preflight sees it, and its part of the fleet summary."""
+"""NVIDIA's implementation of `Vendor`, and its part of the fleet summary."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ class _NvidiaVendor(Vendor):
     name = "NVIDIA"
     family = GPU
     platform = "CUDA"
-    order = 10  # beside one of these, another vendor's GPU is usually the display
+    order = 10  # in a machine with NVIDIA GPUs, another vendor's GPU usually only drives a display
     card_kind = CARD_KIND
-    # Images set NVIDIA_REQUIRE_* and NVIDIA_PRODUCT_* to long texts that steer nothing.
+    # Images set NVIDIA_REQUIRE_* and NVIDIA_PRODUCT_* to long texts that do not affect a job.
     variables = r"(CUDA|CUDNN)_\w+|NVIDIA_(?!REQUIRE_|PRODUCT_)\w+"
     masks = (MASK,)
 

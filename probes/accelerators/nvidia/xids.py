@@ -84,7 +84,7 @@ UNLISTED_XID = Code(
     "a code that preflight has no entry for", "notable", "look it up in NVIDIA's Xid catalogue", "inspect"
 )
 
-#: These need a restart of the host whatever the line says. For the others, its word Fatal decides.
+#: These need a restart of the host whatever the line says. The others are fatal if the line says "Fatal".
 ALWAYS_FATAL_SXIDS = frozenset({12020, 22003, 22011, *range(23001, 23018)})
 FATAL_SXID = Code(
     "a fatal NVSwitch error", "fatal", "drain the node and reboot it; have the board inspected if it returns", "reboot"

@@ -25,7 +25,7 @@ AT = r"(?P<at>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
 class LogPattern(NamedTuple):
     """One kind of line in the kernel log. In the regex, `at` or `name` is the device, and `code` an error number."""
 
-    #: Text that every such line holds. It spares most lines the regex.
+    #: Text that every such line contains. The regex is tried only on lines that have it.
     word: str
     regex: str
     #: The kinds of event that the line is about. Only `reset` and `recovered` take several; none means all.
@@ -40,7 +40,7 @@ class LogPattern(NamedTuple):
 class LogPatterns(Extension):
     """The lines that one subject looks for. A module offers them by holding an instance as a global.
 
-    Only lines that hold one of the `clues` are decoded, since bytes.find is many times faster than a regex. The first
+    Only lines that contain one of the `clues` are decoded, since bytes.find is much faster than a regex. The first
     pattern that matches a line counts.
     """
 
@@ -112,7 +112,7 @@ def _blocks(descriptor: int) -> Iterator[bytes]:
             continue
         except BlockingIOError:
             data = b""
-        # Compressed or UTF-16 text would match nothing, and pass.
+        # A compressed or UTF-16 log would match no pattern, and so look healthy.
         if first and b"\0" in data[:16].lstrip(b"\0"):
             raise PreflightError("the kernel log is not plain text; decompress it, or save it as UTF-8")
         first = False
@@ -126,6 +126,7 @@ def _blocks(descriptor: int) -> Iterator[bytes]:
 
 
 def _lines_with(clues: set[bytes], blocks: Iterator[bytes]) -> Iterator[str]:
+    """Yields the lines that contain any of the clues, in order."""
     for block in blocks:
         spans = set()
         for clue in clues:
@@ -153,6 +154,7 @@ def find_events(blocks: Iterator[bytes], subjects: list[LogPatterns]) -> list[Ev
 def _record(
     events: dict[tuple[str, int | None, str], Event], pattern: LogPattern, groups: dict[str, str], line: str
 ) -> None:
+    """Updates `events` with one matching line."""
     device, meaning = sysfs_address(groups.get("at") or "") or groups.get("name") or "", pattern.meaning
     if meaning in ("reset", "recovered"):
         for event in events.values():

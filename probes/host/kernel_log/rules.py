@@ -32,7 +32,7 @@ def check_log_is_readable(facts: Facts) -> Iterator[Observation]:
 def observe_events(
     facts: Facts, kind: str, describe: Callable[[Facts, Event, DeviceId], Observation]
 ) -> Iterator[Observation]:
-    """Reports the events of one kind in the words of `describe`, and weakens those that are over."""
+    """Yields what `describe` returns for each event of one kind, at a lower severity if it is old or resolved."""
     log = facts[KernelLog]
     if log.error:
         raise NotVisible(f"the kernel log cannot be read: {log.source}: {log.error}")
@@ -66,7 +66,7 @@ def observe_resets(facts: Facts, kind: str, fault: Fault) -> Iterator[Observatio
 
 
 def when_and_how_often(event: Event) -> str:
-    """Words an event's age and count, to end a sentence with."""
+    """Formats an event's age and count, as the end of a sentence."""
     when = "" if event.age_seconds is None else f" {duration(event.age_seconds)} ago"
     return when + (f", {event.count} times in all" if event.count > 1 else "")
 
@@ -80,7 +80,7 @@ def _identify(facts: Facts, name: str) -> tuple[Vendor | None, DeviceId]:
 
 
 def job_can_see(facts: Facts, name: str) -> bool:
-    """Says whether the job would be given a device. Where that is not known, it is taken to be."""
+    """Says whether the job would be given a device. If that is not known, it says yes."""
     vendor, device = _identify(facts, name)
     with suppress(Unknown):
         if vendor:

@@ -97,15 +97,15 @@ class Torch:
     xpu: str | None = None
     git_version: str | None = None
     debug: bool = False
-    #: Such as sm_90, compute_120 (PTX) or gfx942. Empty where the files do not tell.
+    #: Such as sm_90, compute_120 (PTX) or gfx942. Empty if its files do not say.
     architectures: list[str] = field(default_factory=list)
-    #: The exact versions that it asks for of NVIDIA's packages.
+    #: The exact versions of NVIDIA's packages that it requires.
     pins: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class TorchNccl(Proofs):
-    """What torch itself says of the NCCL that is linked into it."""
+    """The version of the NCCL that is linked into torch, as torch reports it."""
 
 
 class _PyTorch(Framework):
