@@ -109,7 +109,7 @@ def allreduce(
     begin("device start-up")
     accelerator = ACCELERATORS[kind](number)
     accelerator.load_backend()
-    begin("the start of the group")
+    begin("process group start-up")
     if "file" in rendezvous:
         store = distributed.FileStore(rendezvous["file"], world)
     else:

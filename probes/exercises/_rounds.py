@@ -58,7 +58,7 @@ class Rounds:
             self._on_store("host_store", {}, timeout, "could not open the rendezvous")
         while not self._record.members:
             if launch:
-                if_failed = f"{launch.names[0]} never opened the rendezvous, or went on without us,"
+                if_failed = f"{launch.names[0]} never opened the rendezvous, or went on without this node,"
                 self._run_id = self._on_store("find_run_id", {"node": launch.node}, until - time.monotonic(), if_failed)
                 self._step = 0
             # The id may be that of an abandoned run. We find out when node 0 starts the next, and then join that.
@@ -135,7 +135,7 @@ class Rounds:
             }
             if_failed = f"{self._record.names[node]} lost touch with the rendezvous on {self._record.names[0]}"
             if not (published := self._on_store("gather", arguments, seconds + _LATE_SECONDS / 2, if_failed)):
-                raise _Superseded(f"{self._record.names[0]} has started anew")
+                raise _Superseded(f"{self._record.names[0]} has started a new run")
             answers, self._seconds_left = published
         if str(node) not in answers:
             raise Isolated(f"{self._record.names[node]} came too late, and the others went on without it")

@@ -101,9 +101,11 @@ def run_allreduce(host: Host, facts: Facts) -> Iterator[Allreduce]:
 
     launched, name = launch(host.env), os.uname().nodename
     if launched and not launched.address:
-        raise PreflightError("the launcher does not tell where rank 0 runs; give every node its name in MASTER_ADDR")
+        raise PreflightError("the launcher does not say where rank 0 runs; set MASTER_ADDR to that host on every node")
     if not (launched or facts.context.scratch):
-        raise PreflightError("the ranks need a folder to meet in; point TMPDIR at one that can be written")
+        raise PreflightError(
+            "the ranks need a folder for their rendezvous file; point TMPDIR at one that can be written"
+        )
     record = Allreduce(launched.node, launched.names) if launched else Allreduce(0, [name])
     by_backend: dict[str, dict[str, int | None]] = {backend: {} for backend in _required_backends(facts)}
     for backend in by_backend:

@@ -77,7 +77,7 @@ DIFFERS = Fault(
     "job",
     "warn",
     "The nodes differ in driver, NCCL or torch. Different NCCL versions do not work together; the rest often does, "
-    "until the job takes a path on which they differ.",
+    "until the job uses a feature in which they differ.",
     "give every node the same image and driver",
     errors=("Mismatched NCCL version detected", "NCCL version mismatch with remote peer"),
     explains=_NAMES,
@@ -87,7 +87,7 @@ BAD_NODE = Fault(
     "allreduce.bad-node",
     "job",
     "warn",
-    "The all-reduce fails because of one node: it also fails beside a partner that works with others, or alone.",
+    "The all-reduce fails because of one node: it also fails alone, or paired with a node that works with others.",
     "leave that node out of the job, and run preflight --deep on it",
     errors=("Connection closed by peer", "Watchdog caught collective operation timeout"),
     explains=_NAMES,
@@ -181,7 +181,7 @@ def _added_by_deep(facts: Facts) -> list[str]:
     deep=_added_by_deep,
 )
 def allreduce(facts: Facts, named: str) -> Reading:
-    """An all-reduce gives the right sums over nccl, hccl or gloo; unnamed, over the accelerators' own."""
+    """An all-reduce gives the right sums over nccl, hccl or gloo; by default, the accelerators' backend."""
 
     def works(trial: Trial, among: str) -> Reading:
         speed = f"bus bandwidth {RATE.show(trial.busbw_bytes_per_second)}" if trial.ranks > 1 else "so no link was used"
@@ -211,7 +211,7 @@ def _absent_nodes(record: Allreduce) -> Iterator[Observation]:
         yield ISOLATED.seen(record.isolation)
         return
     if record.missing:
-        came = f"these did: {_join_names([names[member.node] for member in record.members])}"
+        came = f"these arrived: {_join_names([names[member.node] for member in record.members])}"
         who = _join_names([names[node] for node in record.missing])
         yield MISSING.seen(f"{who} never arrived", came, subject=who)
     if len(record.lost) == len(record.members) - 1 > 1:
@@ -255,7 +255,7 @@ def _culprits(record: Allreduce, trials: list[Trial]) -> Iterator[Observation]:
     whole, search, names = trials[0], Search(trials), record.names
     culprits, best = search.culprits(), RATE.show(search.best_busbw)
     for node, trial in culprits.items():
-        partner = next((f"beside {names[other]}" for other in trial.nodes if other != node), "alone")
+        partner = next((f"paired with {names[other]}" for other in trial.nodes if other != node), "alone")
         if trial.ending == "ok":
             summary = f"{names[node]} reaches {RATE.show(trial.busbw_bytes_per_second)} {partner}; others reach {best}"
             yield SLOW_NODE.seen(summary, subject=names[node])

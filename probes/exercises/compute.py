@@ -18,7 +18,9 @@ from .targets import CPU, FRAMEWORK, HANG_SECONDS, families, targets_of, unmet_p
 if TYPE_CHECKING:
     from ._session import TorchSession
 
-SLOW_PERCENT = Threshold("compute.min_percent", NUMBER, "70", "A device below this share of its siblings is slow.")
+SLOW_PERCENT = Threshold(
+    "compute.min_percent", NUMBER, "70", "A device is slow below this percentage of its siblings' speed."
+)
 
 _MIB = 2**20
 
@@ -54,7 +56,7 @@ class DeviceResult:
     model: str
     #: done, skipped, failed or hung; or unfinished, if time ran out before it could count as hung.
     ending: str = "unfinished"
-    reason: str = "the deadline came first"
+    reason: str = "time ran out first"
     #: torch has only PTX for it, which may take minutes to compile.
     compiles_first: bool = False
     measured: Measured | None = None
@@ -163,4 +165,4 @@ def _run(session: TorchSession, facts: Facts, ready: list[tuple[DeviceResult, di
         elif task.seconds >= timeout:
             result.ending, result.reason = "hung", task.trouble
         elif not result.measured:
-            result.reason = f"it {task.trouble}, and then the deadline came"
+            result.reason = f"it {task.trouble}, and then time ran out"

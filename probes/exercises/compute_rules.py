@@ -61,7 +61,7 @@ SLOW = Fault(
     "compute.slow-device",
     "node",
     "warn",
-    "A device is well below others of its model in this machine, and was so again when measured alone. A job "
+    "A device is much slower than others of its model in this machine, even when measured alone. A job "
     "across them runs at its pace.",
     "compare its clocks, power limit, temperature and PCIe link with its siblings'",
     explains=("gpu.tflops",),

@@ -59,9 +59,9 @@ def why_skipped(device: Device, facts: Facts, family: Family) -> str:
     if is_idle(device, facts) is False and (family.single_process or is_heavily_used(device)):
         return f"it is busy ({describe_use(device)})"
     if device.closed:
-        return "its compute mode admits no further process"
+        return "its compute mode does not allow another process"
     if device.exclusive and facts.request.node:
-        return "it is in exclusive mode, where we could lock a starting job out"
+        return "it is in exclusive mode, where the test could lock out a job that is starting"
     if family == GPU and device.number is None:
         return "CUDA does not offer it to this process as a whole GPU"
     return ""

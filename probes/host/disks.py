@@ -31,7 +31,7 @@ _USUAL_FOLDER_SECONDS = 2.0
 _NO_SPACE = ("No space left on device",)
 
 MIN_SPACE = Threshold("disk.min_free", SIZE, "1G", "Warn when a disk has less than this free, and under a tenth.")
-MIN_INODES = Threshold("disk.min_inodes", COUNT, "10000", "Warn when a disk has fewer free, and under a tenth.")
+MIN_INODES = Threshold("disk.min_inodes", COUNT, "10000", "Warn when a disk has fewer inodes free, and under a tenth.")
 
 FULL = Fault(
     "disk.full",

@@ -185,7 +185,7 @@ def _pci_id(typed: str) -> str:
 
 @measure("pci", COUNT, argument=Argument("VENDOR[:DEVICE]", _pci_id), bare=True)
 def pci_count(facts: Facts, wanted: str) -> Reading:
-    """PCI functions with these ids; at least one, unless compared."""
+    """PCI functions with these ids; without a comparison, at least one."""
     devices = facts[Pci].devices
     count = sum(f"{device.vendor:04x}:{device.device:04x}".startswith(wanted) for device in devices)
     cause = f"the PCI bus has {count or 'no'} such device(s)" if devices else "this machine shows no PCI bus"

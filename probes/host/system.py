@@ -127,7 +127,7 @@ def summarize_system(facts: Facts) -> FleetSummary:
 @measure("kernel", VERSION)
 def kernel(facts: Facts, _: str) -> Reading:
     """The running kernel."""
-    return Reading(facts[System].kernel, fix="boot a newer kernel; a container has its host's")
+    return Reading(facts[System].kernel, fix="boot a newer kernel; a container uses its host's kernel")
 
 
 @measure("glibc", VERSION)

@@ -51,7 +51,7 @@ def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
 
 @probe("environment", Environment, light=True)
 def read_environment(host: Host, facts: Facts) -> Environment:
-    """Variables that steer GPU jobs, and the required variables, commands and ports."""
+    """Variables that affect GPU jobs, and the required variables, commands and ports."""
     env = host.env
     subjects: list[Vendor | Framework] = [*vendors(facts), *frameworks(facts)]
     recorded = re.compile("|".join([_RECORDED, *(subject.variables for subject in subjects)]))

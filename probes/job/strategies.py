@@ -16,7 +16,7 @@ _REBUILD_HOROVOD = "pip install --no-cache-dir --force-reinstall --no-deps horov
 _FIXES = {
     "ddp": "install a torch that is built with torch.distributed",
     "fsdp": "install torch 1.11 or later, built with torch.distributed",
-    "deepspeed": "install a deepspeed that suits this torch; ds_report tells more",
+    "deepspeed": "install a deepspeed that suits this torch; run ds_report for details",
     "fairscale": "install a fairscale that suits this torch",
     "bagua": "install the bagua-cudaNNN for this torch's CUDA, then run bagua_install_deps.py",
     "horovod": f"rebuild it against the installed framework: HOROVOD_WITH_{{}}=1 {_REBUILD_HOROVOD}",

@@ -74,9 +74,7 @@ def nccl(facts: Facts, _: str) -> Reading:
     """The version of the NCCL that the job would load."""
     found = facts[Nccl]
     if found.version:
-        return Reading(
-            found.version, f"{{}} at {found.library}", fix="install a torch, or an nvidia-nccl, that is newer"
-        )
+        return Reading(found.version, f"{{}} at {found.library}", fix="install a newer torch or nvidia-nccl")
     for framework, build in installed_frameworks(facts):
         if may_be_linked_in(facts[Libraries].by_name["NCCL"], build):
             linked = framework.linked_nccl(facts)
@@ -84,7 +82,7 @@ def nccl(facts: Facts, _: str) -> Reading:
                 return Reading(None, cause=linked.error, fix=_INSTALL)
             return Reading(linked.version, f"{{}} inside {build.name}", fix=f"install a newer {build.name}")
     if found.library:
-        raise Unknown(f"{found.library} cannot be loaded, or does not tell its version")
+        raise Unknown(f"{found.library} cannot be loaded, or does not report its version")
     return Reading(None, cause="no libnccl.so.2 is among the job's packages or on the loader's path", fix=_INSTALL)
 
 

@@ -19,7 +19,7 @@ NOT_LOADED = Fault(
     "amd.module-not-loaded",
     "node",
     "fail",
-    "An AMD accelerator is on the bus, but amdgpu has not taken it.",
+    "An AMD accelerator is on the bus, but amdgpu is not bound to it.",
     "on the host: modprobe amdgpu, and read dmesg if that does not help",
     errors=("ROCk module is NOT loaded",),
     explains=("gpus", "driver", "module:amdgpu"),
@@ -29,7 +29,7 @@ UNLISTED = Fault(
     "amd.gpu-unlisted",
     "node",
     "fail",
-    "amdgpu has taken an accelerator, but its compute driver KFD does not list it, and nothing hides it on purpose.",
+    "amdgpu is bound to an accelerator, but its compute driver KFD does not list it, and nothing hides it on purpose.",
     "read dmesg for amdgpu and kfd lines; reload the driver, or power-cycle the node",
     explains=("gpus",),
     action="reboot",
@@ -68,7 +68,7 @@ RAS = Fault(
 def check_module(facts: Facts) -> Iterator[Observation]:
     facts[Amd]  # raises Unknown if the AMD probe was skipped or failed
     if unbound := [card.address for card in compute_cards(on_bus(facts, CARD_KIND)) if card.driver is None]:
-        summary = f"amdgpu has not taken {plural(len(unbound), 'AMD GPU')} on the PCI bus"
+        summary = f"amdgpu is not bound to {plural(len(unbound), 'AMD GPU')} on the PCI bus"
         yield NOT_LOADED.seen(summary, ", ".join(unbound), out_of_reach=not is_counted(facts))
 
 

@@ -46,7 +46,7 @@ class _AmdVendor(Vendor):
     def driver_version(self, facts: Facts) -> Reading:
         amd = facts[Amd]
         if amd.gpus and not amd.driver_version:
-            raise Unknown("amdgpu is the kernel's own, and has no version; require kernel instead")
+            raise Unknown("the in-tree amdgpu has no version of its own; require kernel instead")
         return Reading(amd.driver_version, fix="upgrade amdgpu on the host")
 
     def describe_driver(self, facts: Facts) -> str:

@@ -55,8 +55,8 @@ BAD_STATUS = Fault(
     "gaudi.device-status",
     "node",
     "fail",
-    "The driver has disabled a card, or says that it needs a reset. A card that is in reset only warns: that "
-    "passes, and follows every job.",
+    "The driver has disabled a card, or says that it needs a reset. A card that is in reset only warns: a "
+    "short reset follows every job.",
     "drain the node, and reset the card (hl-smi -r -i ADDRESS) or reload the driver",
     explains=_HPUS,
     action="reset-gpu",
@@ -167,7 +167,7 @@ def check_cards(facts: Facts) -> Iterator[Observation]:
         if is_broken(card):
             yield BAD_STATUS.seen(f"has the status {card.status}").about(card.id, out_of_reach=hidden)
         elif (card.status or "operational").lower() != "operational":
-            summary = f"has the status {card.status}, which should pass shortly"
+            summary = f"has the status {card.status}, which should clear shortly"
             passing = BAD_STATUS.seen(summary, fix="wait, and try again", severity="warn", action="rerun")
             yield passing.about(card.id, out_of_reach=True)
         elif card.internal_ports_down:

@@ -85,7 +85,7 @@ FAILED = Fault(
     "nvidia.driver-failed",
     "node",
     "fail",
-    "The driver is there, but it fails to start for a reason of its own.",
+    "The driver is there, but it fails to start for a reason that no other check names.",
     "read dmesg for NVRM lines; reload the driver or reboot",
     errors=("Failed to initialize NVML",),
     explains=_DRIVER_NAMES,
@@ -116,7 +116,7 @@ ACCESS_LOST = Fault(
     "warn",
     "The container has the GPU's device nodes, but its device cgroup no longer allows them. systemctl "
     "daemon-reload on the host does that.",
-    "recreate the container; for good, pass GPUs in with CDI, or run nvidia-ctk system create-dev-char-symlinks",
+    "recreate the container; to prevent it, pass GPUs in with CDI or run nvidia-ctk system create-dev-char-symlinks",
     errors=("Failed to initialize NVML: Unknown Error",),
     explains=_DRIVER_NAMES,
 )

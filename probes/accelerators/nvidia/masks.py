@@ -136,4 +136,4 @@ def check_mask(facts: Facts) -> Iterator[Observation]:
     by_slice = (cuda.mask or "").startswith("MIG-")
     slices = len(selection.gpus) if by_slice else sum(len(gpu.mig_devices) for gpu in selection.gpus)
     if 0 < len(cuda.devices) < slices:
-        yield MIG_LIMIT.seen(f"the job has {slices} MIG devices, but CUDA shows one process {len(cuda.devices)}")
+        yield MIG_LIMIT.seen(f"the job has {slices} MIG devices, but CUDA shows each process only {len(cuda.devices)}")

@@ -60,7 +60,7 @@ class _NvidiaVendor(Vendor):
     def driver_version(self, facts: Facts) -> Reading:
         version = facts[Nvidia].driver_version
         if not version and facts[Cuda].devices and not (version := facts[NvidiaKernel].version):
-            raise Unknown("neither NVML nor /proc/driver/nvidia tells the driver's version")
+            raise Unknown("neither NVML nor /proc/driver/nvidia gives the driver's version")
         return Reading(version, fix="upgrade the NVIDIA driver on the host") if version else no_driver(facts)
 
     def describe_driver(self, facts: Facts) -> str:

@@ -11,7 +11,7 @@ Category = Literal["application", "notable", "fatal"]
 _Remedy = tuple[str, Action]
 
 _RESET_FIX = "drain the node, and reset the GPU (nvidia-smi -r) or reboot"
-_RERUN: _Remedy = ("rerun the job; if many different jobs meet it on one GPU, have that GPU tested", "rerun")
+_RERUN: _Remedy = ("rerun the job; if many different jobs hit it on one GPU, have that GPU tested", "rerun")
 _WATCH: _Remedy = ("nothing now; have the GPU tested if it keeps coming", "none")
 _RESET: _Remedy = (_RESET_FIX, "reset-gpu")
 _RESET_WHEN_IDLE: _Remedy = ("reset the GPU when the node is next idle", "reset-gpu")
@@ -21,7 +21,7 @@ _REBOOT: _Remedy = (
     "reboot",
 )
 _CHECK_CABLES: _Remedy = ("drain the node, and check the card's power cables", "inspect")
-_AS_LOGGED: _Remedy = ("drain the node, and do what the line says", "reset-gpu")
+_AS_LOGGED: _Remedy = ("drain the node, and do what the log line says", "reset-gpu")
 
 
 class Code(NamedTuple):
@@ -68,7 +68,7 @@ _XID_ROWS: list[tuple[tuple[int, ...], str, Category, _Remedy]] = [
     ((137,), "a privilege fault on a remote NVLink access", "application", _RERUN),
     ((142,), "a video encoder faulted", "notable", _WATCH),
     ((143,), "the GPU failed to initialise", "fatal", _RESET),
-    (tuple(range(144, 151)), "an NVLink fault; the line says whether it was fatal", "notable", _RESET),
+    (tuple(range(144, 151)), "an NVLink fault; the log line says whether it was fatal", "notable", _RESET),
     ((151,), "encryption key rotation failed", "fatal", ("restart the virtual machine", "reboot")),
     ((154,), "the driver changed the recovery that it asks for", "fatal", _AS_LOGGED),
     ((156,), "a compute resource was retired", "fatal", _RESET),

@@ -171,7 +171,9 @@ def _record(
     event.said_fatal |= bool(re.search(r"(?<![Nn]on-)\bFatal\b", line))
     events[kind, code, device] = event
     if len(events) > _MAX_EVENTS:
-        raise PreflightError(f"the kernel log holds more than {_MAX_EVENTS} different faults; is it one machine's?")
+        raise PreflightError(
+            f"the kernel log holds more than {_MAX_EVENTS} different faults; is it from a single machine?"
+        )
 
 
 def _age(line: str, uptime: float | None) -> int | None:

@@ -11,7 +11,7 @@ from ...common.vendor import Vendor, vendors
 from ..pci import on_bus, seen_on_bus, sysfs_address
 from .reader import Event, KernelLog
 
-WINDOW = Threshold("kernel_log.window_hours", NUMBER, "24", "Events in /dev/kmsg older than this are history.")
+WINDOW = Threshold("kernel_log.window_hours", NUMBER, "24", "Events in /dev/kmsg older than this no longer count.")
 
 UNREADABLE = Fault(
     "kernel-log.not-checked",
@@ -47,7 +47,9 @@ def observe_events(
         over = seen._replace(fix="nothing, unless it returns", action="none")
         if old or event.state == "cleared":
             if seen.severity == "fail":
-                why = "a reset, driver load or boot followed" if event.state == "cleared" else "that is history now"
+                why = (
+                    "a reset, driver load or boot followed" if event.state == "cleared" else "that is too old to count"
+                )
                 yield over._replace(summary=f"{seen.summary}; {why}", severity="info")
         elif event.state == "recovered":
             yield over._replace(summary=f"{seen.summary}, and recovered", severity="warn")
@@ -59,7 +61,9 @@ def observe_resets(facts: Facts, kind: str, fault: Fault) -> Iterator[Observatio
     """Reports each time that a driver had to reset a device."""
 
     def describe(_: Facts, event: Event, device: DeviceId) -> Observation:
-        ending = {"open": ", and the log shows no end to it", "failed": ", and that failed"}.get(event.state, "")
+        ending = {"open": ", and the log does not show that it finished", "failed": ", and that failed"}.get(
+            event.state, ""
+        )
         return fault.seen(f"{device.title} was reset{when_and_how_often(event)}{ending}")
 
     return observe_events(facts, kind, describe)

@@ -72,7 +72,7 @@ NEWER_MINOR = Fault(
     "job",
     "info",
     "torch's CUDA is a minor version ahead of the driver's. That works, except for PTX that is compiled at run time.",
-    "nothing, unless a job meets CUDA error 222; then upgrade the driver",
+    "nothing, unless a job fails with CUDA error 222; then upgrade the driver",
 )
 NUMPY_2 = Fault(
     "python.numpy-too-new",
@@ -233,7 +233,7 @@ def torch_cuda(facts: Facts, _: str) -> Reading:
     if problem := next((seen for seen in _problems(facts, build, found.devices) if seen.severity != "info"), None):
         return Reading(False, detail, problem.summary, problem.fix)
     if not build.architectures or not all(device.architecture for device in found.devices):
-        raise Unknown("the files do not tell which GPUs this torch is built for; gpu.compute would try it")
+        raise Unknown("torch's files do not say which GPUs it is built for; require gpu.compute to test it")
     return Reading(True, detail)
 
 
