@@ -28,6 +28,7 @@ class Request:
         kernel_log: str | None = None,
         thresholds: dict[str, Any] | None = None,
         keep_going: bool = False,
+        deep: bool = False,
     ) -> None:
         #: Whether the node is judged, rather than a job.
         self.node = node
@@ -36,6 +37,8 @@ class Request:
         self.kernel_log = kernel_log
         #: Whether slow probes run even after the run has failed.
         self.keep_going = keep_going
+        #: Whether --deep will add requirements, once the passive probes have finished.
+        self.deep = deep
         #: The requirements, as (name, argument); and for each name, the smallest number that could meet them.
         self.required: list[tuple[str, str]] = []
         self.lower_bounds: dict[str, float] = {}

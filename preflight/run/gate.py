@@ -50,6 +50,7 @@ class Gate:
             kernel_log=settings.kernel_log,
             thresholds=_parse_thresholds(settings, registry),
             keep_going=settings.keep_going or settings.warn_only,
+            deep=settings.deep,
         )
         self._requirements: list[Requirement] = []
         for text, place in settings.require:

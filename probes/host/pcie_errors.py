@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import DeviceId, Facts, Fault, Observation, Unknown, detects
+from preflight import DeviceId, Facts, Fault, Observation, detects
 
 from ..common.vendor import ACCELERATORS
 from .kernel_log.reader import AT, Event, LogPattern, LogPatterns
 from .kernel_log.rules import job_can_see, observe_events, when_and_how_often
-from .pci import on_bus
+from .pci import Pci, seen_on_bus
 
 AER_LINES = LogPatterns(
     [b"Fatal)", b"AER: dev"],
@@ -43,8 +43,7 @@ def _describe(facts: Facts, event: Event, device: DeviceId) -> Observation:
 
 def _may_affect_job(facts: Facts, address: str) -> bool:
     """Says whether one of the job's accelerators is at or behind this address, or that cannot be ruled out."""
-    try:
-        behind = [card for card in on_bus(facts) if address in (card.address, *card.bridges)]
-    except Unknown:
+    if not facts.partial(Pci):
         return True
+    behind = [card for card in seen_on_bus(facts) if address in (card.address, *card.bridges)]
     return any(job_can_see(facts, card.address) for card in behind)

@@ -75,9 +75,9 @@ def read_mpi(host: Host, facts: Facts) -> Mpi:
     launcher = host.which("mpirun") or host.which("mpiexec")
     if not launcher:
         return Mpi(None)
-    # Unless MPI is required, a launcher that hangs gets a short timeout and not the whole deadline.
-    required = facts.requires("mpi", "mpi.flavor", "mpi.ranks")
-    result = host.run([launcher, "--version"], timeout=None if required else 2)
+    # Unless the run needs MPI, a launcher that hangs gets a short timeout and not the whole deadline.
+    needed = facts.request.deep or facts.requires("mpi", "mpi.flavor", "mpi.ranks")
+    result = host.run([launcher, "--version"], timeout=None if needed else 2)
     for flavor, (pattern, _) in _FLAVORS.items():
         if match := re.search(pattern, result.stdout + result.stderr):
             return Mpi(launcher, flavor, match[1])

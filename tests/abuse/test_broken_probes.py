@@ -73,7 +73,7 @@ def test_a_broken_probe_passes_nothing_and_blames_nobody(everything, name, failu
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", FAULTY_MACHINES, ids=lambda stage: stage.__name__)
 def test_no_broken_probe_turns_a_failure_into_a_pass(machine, stage):
-    arguments = stage(machine).split()
+    arguments = [*stage(machine).split(), "--config", "preflight.toml"]  # which --node would not look for here
     machine.configure(NO_MEMLOCK_WARNING)
     intact = machine.run(*arguments)
     assert intact.code == 1, intact
@@ -97,7 +97,7 @@ def test_gpus_without_a_driver_are_not_called_absent_when_the_pci_probe_hangs(tw
     assert "nvidia.module-not-loaded" in gap["findings"]
 
 
-@pytest.mark.parametrize("name", ["pci", "amd", "gaudi", "rdma", "mpi", "modules", "disks"])
+@pytest.mark.parametrize("name", ["pci", "amd", "gaudi", "rdma", "mpi", "modules", "disk"])
 def test_a_broken_probe_does_not_stop_a_job_that_it_has_no_bearing_on(two_gpus, name):
     break_probe(two_gpus, name, FAILURES["exits"])
     result = two_gpus.require("gpus>=2")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from preflight import DeviceId, Facts, Host, probe, whole_number
+from preflight import DeviceId, Facts, Host, Unreadable, probe, whole_number
 
 _TOPOLOGIES = ("/sys/class/kfd/kfd/topology/nodes", "/sys/devices/virtual/kfd/kfd/topology/nodes")
 
@@ -28,7 +28,7 @@ class AmdGpu:
     #: By block, such as umc.
     uncorrectable: dict[str, int]
     render_node_usable: bool
-    #: It has RAS counters, and none of them could be read.
+    #: Its RAS counters, or at least those of its memory, could not be read.
     ras_unreadable: bool = False
 
     @property
@@ -86,10 +86,7 @@ def _read_gpu(host: Host, node: str, properties: dict[str, int], index: int) -> 
     folders = [f"/sys/class/drm/renderD{minor}/device", f"/sys/bus/pci/devices/{address[:-1]}0"]
     card = next((folder for folder in folders if host.exists(f"{folder}/mem_info_vram_total")), folders[0])
     bank = host.read_fields(f"{node}/mem_banks/0/properties", None).get("size_in_bytes", "")
-    counters = [name for name in host.entries(f"{card}/ras") if name.endswith("_err_count")]
-    errors = {
-        name.removesuffix("_err_count"): host.read_fields(f"{card}/ras/{name}").get("ue", "") for name in counters
-    }
+    uncorrectable, ras_unreadable = _read_ras(host, f"{card}/ras")
     gpu_id, processes = host.read(f"{node}/gpu_id"), "/sys/class/kfd/kfd/proc"
     return AmdGpu(
         index,
@@ -100,7 +97,22 @@ def _read_gpu(host: Host, node: str, properties: dict[str, int], index: int) -> 
         whole_number(bank) or host.read_int(f"{card}/mem_info_vram_total"),
         host.read_int(f"{card}/mem_info_vram_used"),
         [int(pid) for pid in host.entries(processes) if host.read_int(f"{processes}/{pid}/vram_{gpu_id}")],
-        {block: count for block, text in errors.items() if (count := whole_number(text) or 0) > 0},
+        uncorrectable,
         host.may_use(f"/dev/dri/renderD{minor}"),
-        ras_unreadable=bool(errors) and not any(errors.values()),
+        ras_unreadable,
     )
+
+
+def _read_ras(host: Host, folder: str) -> tuple[dict[str, int], bool]:
+    """Returns the uncorrectable errors of each block that has some, and whether the counters cannot be read."""
+    try:
+        files = [name for name in host.strict.entries(folder) if name.endswith("_err_count")]
+    except Unreadable:
+        return {}, True
+    counts = {
+        name.removesuffix("_err_count"): whole_number(host.read_fields(f"{folder}/{name}").get("ue")) for name in files
+    }
+    unread = [block for block, count in counts.items() if count is None]
+    # One minor block that gives no answer does not make the GPU's health unknown. umc, its memory, does.
+    is_unreadable = "umc" in unread or 0 < len(unread) == len(counts)
+    return {block: count for block, count in counts.items() if count and count > 0}, is_unreadable

@@ -9,7 +9,7 @@ from preflight import Facts, Fault, NotVisible, Observation, Severity, Unknown, 
 from ...host.pci import on_bus
 from ...host.system import System, container
 from ...job.devices import job_platform
-from ...job.environment import variables
+from ...job.environment import is_confined, variables
 from .inventory import CARD_KIND, accessible, apply_masks, compute_cards, is_counted, visible_gpus
 from .reader import Amd
 
@@ -115,6 +115,8 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
     if amd.hidden or (not amd.gpus and container(facts)):
         if request.node and not amd.gpus:
             raise Unknown("the health of the AMD GPUs: KFD shows none of them here")
+        if request.node and not is_confined(facts):  # in a container or a job, gpu.not-checked says this
+            raise Unknown(f"the health of {plural(amd.hidden, 'AMD GPU')} whose KFD properties cannot be read")
         return
     listed = {gpu.address[:-1] for gpu in amd.gpus}  # without the PCI function, in which partitions differ
     for card in driven:

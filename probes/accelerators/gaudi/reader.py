@@ -94,7 +94,7 @@ def _from_sysfs(host: Host) -> Gaudi:
         for name in host.strict.entries("/sys/class/accel")
         # NPUs and TPUs live in this class too.
         if re.fullmatch("accel[0-9]+", name)
-        and host.read_int(f"/sys/class/accel/{name}/device/vendor", 16) == PCI_VENDOR
+        and host.strict.read_int(f"/sys/class/accel/{name}/device/vendor", 16) == PCI_VENDOR
     ] or [
         (f"/sys/class/habanalabs/{name}", f"/dev/{name}", int(name[2:]))
         for name in host.strict.entries("/sys/class/habanalabs")

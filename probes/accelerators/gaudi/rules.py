@@ -14,6 +14,7 @@ from preflight import (
     Observation,
     Reading,
     Severity,
+    Unknown,
     detects,
     measure,
     plural,
@@ -109,7 +110,10 @@ RELEASE = Fault(
 @measure("hpus", COUNT, baseline=True, groups=(ACCELERATORS,))
 def hpus(facts: Facts, _: str) -> Reading:
     """Gaudi cards that this process could acquire."""
-    return gaudi_inventory(facts).usable()
+    inventory, error = gaudi_inventory(facts), facts[Gaudi].tool_error
+    if error and not facts.request.node and 0 < facts.at_least("hpus") <= len(inventory.devices):
+        raise Unknown(f"hl-smi fails, so it is not known which cards are free: {error}")
+    return inventory.usable()
 
 
 @measure("hpu.memory", SIZE, uses=_HPUS, baseline=True)
@@ -176,6 +180,15 @@ def check_cards(facts: Facts) -> Iterator[Observation]:
         if not hidden and is_idle(device := as_device(card, facts), facts) is False:
             severity: Severity | None = None if facts.requires("hpus") else "info"
             yield BUSY.seen(f"is held by another process: {describe_use(device)}", severity=severity).about(card.id)
+
+
+@detects(BUSY, PORT_DOWN)
+def check_tool_answered(facts: Facts) -> Iterator[Observation]:
+    """Reports as not checked what only hl-smi can tell, if it fails."""
+    gaudi = facts[Gaudi]
+    if gaudi.tool_error and any(card.reachable for card in gaudi.cards):
+        raise Unknown(f"the use and the ports of the Gaudi cards: {gaudi.tool_error}")
+    return iter(())
 
 
 @detects(RELEASE)

@@ -152,8 +152,10 @@ def parse_version_file(text: str) -> dict[str, str]:
 def read_torch(host: Host, facts: Facts) -> Torch:
     """torch's version, its CUDA or ROCm version and its architectures, without importing it."""
     host, python = host.local, facts[Interpreter]
-    folders = [python.folders["torch"]] if "torch" in python.folders else [f"{at}/torch" for at in python.search_path]
-    folder = next((folder for folder in folders if host.exists(f"{folder}/version.py")), None)
+    if "torch" in python.folders:
+        folder = python.folders["torch"] if host.strict.exists(f"{python.folders['torch']}/version.py") else None
+    else:  # like Python, this passes over a folder on the path that it cannot read
+        folder = next((f"{at}/torch" for at in python.search_path if host.exists(f"{at}/torch/version.py")), None)
     if folder is None:
         return Torch(None)
     text = host.strict.read(f"{folder}/version.py") or ""

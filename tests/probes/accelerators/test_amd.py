@@ -62,12 +62,25 @@ def test_uncorrectable_errors_stop_only_a_job_that_sees_them(machine):
     assert [machine.require("gpus>=1", ROCR_VISIBLE_DEVICES=mask).code for mask in "01"] == [0, 1]
 
 
-def test_counters_that_cannot_be_read_are_not_zero(machine):
+@pytest.mark.parametrize(("unreadable", "code"), [("", 3), ("umc_err_count", 3), ("gfx_err_count", 0)])
+def test_counters_that_cannot_be_read_are_not_zero(machine, unreadable, code):
     need_namespaces()
     add_amd(machine, 1)
-    machine.path(f"/sys/bus/pci/devices/{amd_address(0)}/ras/umc_err_count").chmod(0)
+    folder = f"/sys/bus/pci/devices/{amd_address(0)}/ras"
+    machine.write(f"{folder}/gfx_err_count", "ue: 0\nce: 0")
+    machine.path(f"{folder}/{unreadable}").chmod(0)
     result = machine.run("--node", prefix=UNPRIVILEGED)
-    assert (result.code, "the RAS counters of GPU 0 cannot be read" in result.stdout) == (3, True)
+    assert (result.code, "the RAS counters of GPU 0 cannot be read" in result.stdout) == (code, code == 3)
+
+
+def test_a_node_does_not_pass_for_a_gpu_that_kfd_does_not_describe(machine):
+    add_amd(machine, 2)
+    properties = machine.path("/sys/devices/virtual/kfd/kfd/topology/nodes/2/properties")
+    properties.unlink()
+    properties.mkdir()
+    assert (machine.run("--node").code, machine.require("gpus>=1").quiet) == (3, True)
+    machine.in_container()
+    assert machine.run("--node").alarms == {"gpu.not-checked": "warn"}
 
 
 def test_an_instinct_without_its_driver(machine):

@@ -1,4 +1,6 @@
 import pytest
+from rig.command import UNPRIVILEGED
+from rig.components import need_namespaces
 from rig.hardware import add_gaudi, gaudi_address
 from rig.packages import add_package
 
@@ -61,6 +63,22 @@ def test_device_status(machine, status, severity, action):
     assert result.alarms == {"gaudi.device-status": severity}
     found = result.finding("gaudi.device-status")
     assert (found["device"], found["action"]) == (gaudi_address(1), action)
+
+
+def test_a_card_whose_vendor_cannot_be_read_is_not_left_out(machine):
+    need_namespaces()
+    add_gaudi(machine, 2)
+    machine.write("/sys/class/accel/accel1/device/status", "Disabled")
+    machine.path("/sys/class/accel/accel1/device/vendor").chmod(0)
+    assert machine.run("--node", prefix=UNPRIVILEGED).code == 3
+
+
+def test_busy_cards_do_not_become_free_when_hl_smi_fails(machine):
+    add_gaudi(machine, 2, busy=[0, 1])
+    machine.add_command("hl-smi", "echo cannot load the library; exit 1")
+    assert [machine.require(text).code for text in ("hpus>=2", "hpus>=3")] == [3, 1]
+    result = machine.run("--node", "-r", "hpus==2")
+    assert (result.code, "cannot load the library" in result.told("check.not-run")) == (0, True)
 
 
 def test_only_internal_ports_count(machine):

@@ -55,3 +55,11 @@ def test_ranks_that_hang_are_ended(machine, flavor):
     (site / "mpi4py.py").write_text("import time; time.sleep(999)")
     assert machine.run("-r", "mpi.ranks>=2", "--timeout", "4").code == 3
     assert eventually(lambda: not processes_with(machine.folder))
+
+
+@pytest.mark.slow
+def test_deep_waits_for_a_launcher_that_is_slow_to_give_its_version(machine):
+    machine.add_command("mpirun", '[ "$1" = --version ] && sleep 3 && echo "mpirun (Open MPI) 4.1.4"')
+    machine.add_python()
+    result = machine.run("--deep")
+    assert (result.code, result.outcome("mpi.ranks")["status"]) == (1, "unmet")

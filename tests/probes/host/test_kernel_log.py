@@ -98,6 +98,11 @@ def test_other_events(two_gpus, lines, alarms):
     assert two_gpus.run("--node").alarms == alarms
 
 
+def test_a_fatal_pcie_error_still_stops_the_job_without_the_pci_probe(two_gpus):
+    two_gpus.log(f"nvidia {gpu_address(0)}: PCIe Bus Error: severity=Uncorrected (Fatal), type=x")
+    assert two_gpus.run("-r", "gpus>=1", "--skip", "pci").alarms == {"pci.aer-fatal": "fail"}
+
+
 def test_a_lost_gpu_and_its_xid_are_one_finding(two_gpus):
     two_gpus.gpus[1]["fail_handle"] = 15
     two_gpus.log(xid(79))

@@ -1,6 +1,7 @@
 import pytest
 from preflight_probes.accelerators.nvidia.builds import cuda_code_for
-from rig.components import python_of
+from rig.command import UNPRIVILEGED
+from rig.components import need_namespaces, python_of
 from rig.packages import MODERN, add_torch
 
 
@@ -41,6 +42,16 @@ def test_a_newer_minor_of_the_gpu_is_fine(machine):
 def test_a_wheel_for_another_vendor(machine):
     result = staged(machine, {}, version="2.7.1+rocm6.3", cuda=None, hip="6.3.42131", architectures=("gfx942",))
     assert (result.code, "ROCm" in result.stdout) == (1, True)
+
+
+def test_a_torch_that_cannot_be_read_is_not_called_missing(machine):
+    need_namespaces()
+    site = machine.add_python()
+    add_torch(site)
+    (site / "torch").chmod(0)
+    result = machine.require("torch", prefix=UNPRIVILEGED)
+    assert (result.code, "Permission denied" in result.outcome()["reason"]) == (3, True)
+    assert machine.run("--deep", prefix=UNPRIVILEGED).code == 3
 
 
 def test_files_that_do_not_tell_are_no_pass(machine):
