@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 from preflight import (
     COUNT,
@@ -14,6 +15,7 @@ from preflight import (
     Fault,
     Observation,
     Reading,
+    Unknown,
     detects,
     measure,
     plural,
@@ -21,7 +23,7 @@ from preflight import (
 )
 
 from ..common.devices import USE_OTHER_GPUS, Device, describe_use, is_heavily_used, is_idle, overview
-from ..common.vendor import ACCELERATORS, GPU
+from ..common.vendor import ACCELERATORS, GPU, vendors
 from ..job.devices import counted_vendor, gpu_inventory
 from ..job.environment import variables
 from ..job.launchers import local_ranks
@@ -60,7 +62,15 @@ NOT_SEEN = Fault(
 @measure("gpus", COUNT, baseline=True, groups=(ACCELERATORS,))
 def gpus(facts: Facts, _: str) -> Reading:
     """GPUs that this process could use, after masks."""
-    return gpu_inventory(facts).usable()
+    try:
+        return gpu_inventory(facts).usable()
+    except Unknown:
+        # If only the job's framework is unknown, the GPUs may be too few whichever vendor it is built for.
+        counts = [vendor.inventory(facts).usable() for vendor in vendors(facts, GPU)]
+        most = max(counts, key=lambda reading: cast(int, reading.value))
+        if cast(int, most.value) < facts.at_least("gpus"):
+            return most
+        raise
 
 
 @measure("gpu.memory", SIZE, uses=_GPUS, baseline=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from preflight import Facts
+from preflight import Facts, Unknown
 
 from ..common.devices import Inventory
 from ..common.vendor import GPU, Family, Vendor, vendors
@@ -24,10 +24,16 @@ def counted_vendor(facts: Facts, family: Family) -> Vendor:
     candidates = vendors(facts, family)
     if len(candidates) == 1:
         return candidates[0]
-    platform = None if facts.request.node else facts.once(job_platform)
+    any_seen = any(vendor.was_seen(facts) for vendor in candidates)
+    try:
+        platform = None if facts.request.node else facts.once(job_platform)
+    except Unknown:
+        if any_seen:
+            raise
+        platform = None  # without devices, the framework makes no difference
     if chosen := next((vendor for vendor in candidates if vendor.platform == platform), None):
         return chosen
-    if any(vendor.was_seen(facts) for vendor in candidates):
+    if any_seen:
         return next(vendor for vendor in candidates if vendor.is_present(facts))
     return candidates[0]
 

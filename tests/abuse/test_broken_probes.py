@@ -102,3 +102,13 @@ def test_a_broken_probe_does_not_stop_a_job_that_it_has_no_bearing_on(two_gpus, 
     break_probe(two_gpus, name, FAILURES["exits"])
     result = two_gpus.require("gpus>=2")
     assert (result.code, result.alarms) == (0, {"probe.failed": "warn"})
+
+
+@pytest.mark.parametrize(
+    ("gpus", "requirement", "code"), [(2, "gpus>=4", 1), (2, "gpus>=2", 3), (0, "gpus>=1", 1), (0, "gpus==0", 0)]
+)
+def test_without_the_jobs_python_only_what_torch_could_change_is_unknown(machine, gpus, requirement, code):
+    if gpus:
+        machine.add_nvidia(gpus)
+    break_probe(machine, "python", FAILURES["exits"])
+    assert machine.require(requirement).code == code

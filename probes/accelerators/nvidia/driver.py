@@ -264,7 +264,7 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
 
 def _is_excluded(facts: Facts, card: PciDevice) -> bool:
     """Says whether the nvidia module is configured to exclude this card."""
-    kernel = facts.optional(NvidiaKernel)
+    kernel = facts.partial(NvidiaKernel)
     return bool(kernel and any(listed.address == card.address and listed.excluded for listed in kernel.cards))
 
 

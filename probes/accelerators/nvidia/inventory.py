@@ -58,7 +58,7 @@ def may_hide_gpus(facts: Facts) -> bool:
     given_all = facts.request.node and env.get("NVIDIA_VISIBLE_DEVICES") == "all"
     if in_slurm_job(env) or (container(facts) and not given_all):
         return True
-    kernel = facts.optional(NvidiaKernel)
+    kernel = facts.partial(NvidiaKernel)  # it does not run if CUDA hangs, which must not excuse a missing GPU
     return bool(kernel and kernel.denied_nodes)
 
 

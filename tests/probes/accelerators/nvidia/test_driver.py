@@ -126,6 +126,14 @@ def test_a_card_that_the_driver_does_not_list_is_a_fault_on_a_host_alone(two_gpu
     assert two_gpus.run("--node").alarms == {"gpu.not-checked": "warn"}
 
 
+@pytest.mark.slow
+def test_a_card_that_is_not_listed_is_still_a_fault_when_cuda_hangs(two_gpus):
+    two_gpus.add_pci("0000:9a:00.0", 0x10DE, 0x2330, 0x030200, "nvidia")
+    two_gpus.nvidia["fail_cuda"] = "hang"
+    result = two_gpus.run("--node", "--timeout", "4", "--node-fault-exit", "75")
+    assert (result.code, result.alarms["nvidia.gpu-unlisted"]) == (75, "fail")
+
+
 def test_a_lone_gpu_in_a_vm_never_joins_the_fabric(machine):
     machine.add_nvidia(1, fabric_state=1).in_container()
     assert machine.require("gpus>=1").quiet
