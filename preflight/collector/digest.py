@@ -40,6 +40,7 @@ def summarize(registry: Registry, facts: Facts) -> FleetSummary:
             continue
         except Exception:
             debug.log_traceback("a fleet summary failed")
+    parts.sort(key=lambda part: part.order)
     return FleetSummary(
         printable(" + ".join(part.kind for part in parts if part.kind)),
         printable(" + ".join(part.model for part in parts if part.model)),

@@ -177,6 +177,8 @@ class FleetSummary(NamedTuple):
     devices: Sequence[Mapping[str, str]] = ()
     #: Figures to chart over time.
     gauges: Mapping[str, float | None] = {}
+    #: Parts are joined from the lowest order to the highest.
+    order: int = 90
 
 
 class FleetSummarizer(NamedTuple):

@@ -121,7 +121,7 @@ def describe_system(facts: Facts) -> str:
 
 @fleet_summary
 def summarize_system(facts: Facts) -> FleetSummary:
-    return FleetSummary(traits={"kernel": facts[System].kernel})
+    return FleetSummary(traits={"kernel": facts[System].kernel}, order=0)
 
 
 @measure("kernel", VERSION)

@@ -4,6 +4,7 @@ import json
 import pytest
 from rig.command import PREFLIGHT, run
 from rig.fleet import as_node
+from rig.hardware import add_gaudi
 
 
 def test_a_real_post_with_no_set_up(start, two_gpus, tmp_path):
@@ -126,6 +127,14 @@ def test_a_nodes_page_shows_what_changed_when_it_failed_under_warn_only(start, t
         two_gpus.gpus[0].update(state)
         two_gpus.run("--node", "--warn-only", "--host-name", "gpu1", "--post", collector.url)
     assert "when it went from warn to fail" in collector.client.get("/nodes/gpu1").text
+
+
+@pytest.mark.slow
+def test_a_node_with_two_vendors_lists_them_in_the_order_of_the_first_release(start, two_gpus):
+    collector = start()
+    add_gaudi(two_gpus, 1)
+    two_gpus.run("--node", "--post", collector.url)
+    assert collector.get("/v1/nodes")["nodes"][0]["model"] == "NVIDIA H100 80GB HBM3 + HL-225"
 
 
 @pytest.mark.slow

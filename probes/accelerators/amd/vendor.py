@@ -91,4 +91,4 @@ def summarize_amd(facts: Facts) -> FleetSummary | None:
     ]
     traits = {"driver": amd.driver_version, "device count": str(len(amd.gpus))}
     kind, model = kind_and_model(facts, CARD_KIND, distinct(row["model"] for row in rows))
-    return FleetSummary(kind, model, traits, rows, {ERRORS_GAUGE: sum(errors)})
+    return FleetSummary(kind, model, traits, rows, {ERRORS_GAUGE: sum(errors)}, AMD.order)

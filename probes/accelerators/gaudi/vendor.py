@@ -84,4 +84,4 @@ def summarize_gaudi(facts: Facts) -> FleetSummary | None:
     traits = {"driver": gaudi.driver_version, "device count": str(len(gaudi.cards))}
     gauges = {HOTTEST_GAUGE: highest(card.temperature_c for card in gaudi.cards)}
     kind, model = kind_and_model(facts, CARD_KIND, distinct(card.name for card in gaudi.cards))
-    return FleetSummary(kind, model, traits, rows, gauges)
+    return FleetSummary(kind, model, traits, rows, gauges, GAUDI.order)

@@ -122,4 +122,5 @@ def summarize_nvidia(facts: Facts) -> FleetSummary | None:
     ]
     errors = None if highest(counts) is None else sum(filter(None, counts))
     gauges = {HOTTEST_GAUGE: highest(gpu.temperature_c for gpu in gpus), ERRORS_GAUGE: errors}
-    return FleetSummary(*kind_and_model(facts, CARD_KIND, distinct(gpu.name for gpu in gpus)), traits, rows, gauges)
+    kind, model = kind_and_model(facts, CARD_KIND, distinct(gpu.name for gpu in gpus))
+    return FleetSummary(kind, model, traits, rows, gauges, NVIDIA.order)
