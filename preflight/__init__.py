@@ -111,9 +111,24 @@ _MODULES = (
     *("plugin.extensions", "plugin.request", "plugin.host", "plugin.facts", "plugin.faults", "plugin.declarations"),
     *("plugin.records", "api"),
 )
+#: The modules of 0.1.0 that have moved, each with the modules that now define its names.
+_MOVED = {
+    "errors": ["model.errors"],
+    "explain": ["cli.commands.explain", "judge.catalogue"],
+    "facts": ["plugin.facts", "plugin.request"],
+    "host": ["plugin.host", "process.command"],
+    "outputs": ["publish.formats"],
+    "records": ["plugin.records"],
+    "registry": ["plugin.registry", "plugin.loading"],
+    "report": ["model.report"],
+    "requirements": ["config.requirements"],
+    "values": ["model.values"],
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name in (*_MOVED, "api", "plugin"):  # in 0.1.0, `import preflight` imported these too
+        return import_module(f"{__name__}.{name}")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
@@ -124,18 +139,4 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-keep_released_paths(
-    __name__,
-    {
-        "errors": ["model.errors"],
-        "explain": ["cli.commands.explain", "judge.catalogue"],
-        "facts": ["plugin.facts", "plugin.request"],
-        "host": ["plugin.host", "process.command"],
-        "outputs": ["publish.formats"],
-        "records": ["plugin.records"],
-        "registry": ["plugin.registry", "plugin.loading"],
-        "report": ["model.report"],
-        "requirements": ["config.requirements"],
-        "values": ["model.values"],
-    },
-)
+keep_released_paths(__name__, _MOVED)

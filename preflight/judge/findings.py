@@ -20,7 +20,7 @@ def as_finding(seen: Observation, severity: Severity | None = None) -> Finding:
         subject=str(seen.subject) or (device.title if device else fault.id.partition(".")[0]),
         summary=str(seen.summary),
         evidence=[str(line) for line in seen.evidence],
-        fix=str(seen.fix),
+        fix=str(seen.fix or ""),
         device=device.key if device else "",
         device_aliases=[name for name in device.names if name != device.key] if device else [],
         action=seen.action or fault.action_at(severity or seen.severity),

@@ -42,7 +42,7 @@ def measure_requirement(requirement: Requirement, registry: Registry, facts: Fac
         with guard():
             for used in measure.uses(facts, requirement.argument) if callable(measure.uses) else measure.uses:
                 affected_by.update((used, *(registry.measures[used].groups if used in registry.measures else ())))
-            reading = validate_reading(measure.read(facts, requirement.argument))
+            reading = validate_reading(measure.read(facts, requirement.argument), measure.kind)
             outcome, too_much = evaluate(requirement, measure.kind, reading)
         return Measured(outcome, set() if too_much else names.union(reading.blame), affected_by)
     except (Exception, SystemExit) as error:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import get_args
+from typing import Any, get_args
 
 from ..model.devices import DeviceId
 from ..model.errors import Unknown, did_you_mean
 from ..model.report import PROBE_FINDINGS, REQUIREMENT_UNMET, Action, Scope, Severity
 from ..model.requirements import NAME_PATTERN
-from ..model.values import Kind
+from ..model.values import FLAG, Kind
 from .declarations import Argument, Measure, Probe, Reading
 from .extensions import Extension
 from .faults import Check, Fault, Observation
@@ -58,13 +58,15 @@ def _is_device(device: object) -> bool:
     return all(isinstance(name, str) for name in (device.label, device.address or "", device.uuid or ""))
 
 
-def validate_reading(reading: object) -> Reading:
+def validate_reading(reading: object, kind: Kind) -> Reading:
     """Returns what a measure gave in a form that a report can hold, or raises BadDeclaration or Unknown."""
     if not isinstance(reading, Reading):
         raise BadDeclaration(f"it gave {type(reading).__name__}, not a Reading")
-    value = reading.value
+    value: Any = reading.value
     if isinstance(value, Mapping):
         value = {str(label): item for label, item in value.items()}
+    elif kind is FLAG and isinstance(value, (list, tuple, set)):
+        value = bool(value)
     for item in value.values() if isinstance(value, dict) else [value]:
         if not (item is None or isinstance(item, (int, float, str))):
             raise BadDeclaration(f"the value of a Reading must be a flag, a number or text, not {type(item).__name__}")
@@ -75,7 +77,7 @@ def validate_reading(reading: object) -> Reading:
 
 
 def find_mistakes(registry: Registry, plugin: str, declarations: list[object]) -> None:
-    """Notes in the registry each wrong reference of a loaded plug-in. Call it once all plug-ins are loaded."""
+    """Notes in the registry the mistakes that a loaded plug-in can run with. Call it once all plug-ins are loaded."""
     measures = list(registry.measures.values())
     defined = {*registry.measures, *(group for measure in measures for group in measure.groups)}
     # A measure's `uses` and a fault may also agree on a name of their own.
@@ -90,15 +92,26 @@ def find_mistakes(registry: Registry, plugin: str, declarations: list[object]) -
         problems += _unknown_names(f"the fault {fault.id}", "supersedes", fault.supersedes, set(registry.faults))
         if isinstance(fault.errors, str):
             problems.append(_not_a_tuple(f"the fault {fault.id}", "errors", fault.errors))
+        if not (isinstance(fault.meaning, str) and isinstance(fault.fix, str)):
+            problems.append(f"the meaning and the fix of the fault {fault.id} must be text")
     for item in declarations:
         if isinstance(item, Measure) and not callable(item.uses):
             for problem in _unknown_names(f"the measure {item.name}", "uses", item.uses, defined | affected):
                 problems.append(problem)
                 registry.misdeclared_measures.add(item.name.lower())
-        elif isinstance(item, Probe) and not item.slow:
-            slow = sorted(name for name in registry.dependencies(item) if registry.probes[name].slow)
-            problems += [f"the probe {item.name} needs the slow probe {name}, so it must be slow too" for name in slow]
+        elif isinstance(item, Probe):
+            problems += _probe_mistakes(registry, item)
+        elif isinstance(item, Threshold) and not isinstance(item.help, str):
+            problems.append(f"the help of the threshold {item.name} must be text")
     registry.mistakes += [(plugin, f"has a mistake: {problem}") for problem in dict.fromkeys(problems)]
+
+
+def _probe_mistakes(registry: Registry, probe: Probe) -> Iterator[str]:
+    if not re.fullmatch(r"[^\s,]+", probe.name):  # --only and the lock file split at these
+        yield f"the probe {probe.name!r} needs a name without spaces or commas"
+    for name in sorted(registry.dependencies(probe)):
+        if registry.probes[name].slow and not probe.slow:
+            yield f"the probe {probe.name} needs the slow probe {name}, so it must be slow too"
 
 
 def _unknown_names(owner: str, field: str, names: tuple[str, ...], known: set[str]) -> Iterator[str]:
@@ -130,9 +143,8 @@ def _fault_problems(fault: Fault) -> Iterator[str]:
     for field, allowed in choices.items():
         if (value := getattr(fault, field)) not in allowed:
             yield f"the fault {fault.id} has the {field} {value!r}, which is none of {', '.join(map(str, allowed))}"
-    for field in ("id", "meaning", "fix"):
-        if not isinstance(getattr(fault, field), str):
-            yield f"the {field} of the fault {fault.id} must be text"
+    if not isinstance(fault.id, str):
+        yield f"the id of the fault {fault.id} must be text"
     for field in ("errors", "explains", "touches", "supersedes"):
         yield from _names_problems(f"the fault {fault.id}", field, getattr(fault, field))
 
@@ -145,11 +157,11 @@ def _names_problems(owner: str, field: str, names: object) -> Iterator[str]:
 def _probe_problems(probe: Probe) -> Iterator[str]:
     if not (isinstance(probe.name, str) and isinstance(probe.facts, type)):
         yield f"@probe takes a name and a facts class, not {probe.name!r} and {probe.facts!r}"
-    elif not re.fullmatch(r"[^\s,]+", probe.name):  # --only and the lock file split at these
-        yield f"the probe {probe.name!r} needs a name without spaces or commas"
     elif "__dict__" not in dir(probe.facts):
         yield f"the facts class of the probe {probe.name} must be a @record, or a dataclass without slots"
-    if not (isinstance(probe.needs, (tuple, list)) and all(isinstance(need, type) for need in probe.needs)):
+    if not (
+        isinstance(probe.needs, (tuple, list, set, frozenset)) and all(isinstance(need, type) for need in probe.needs)
+    ):
         yield f"needs of the probe {probe.name} must be a tuple of facts classes"
     yield from _function_problems(f"the probe {probe.name}", probe, "absent", "slow", "with_peers", "reporter")
 
@@ -169,8 +181,8 @@ def _measure_problems(measure: Measure) -> Iterator[str]:
 
 
 def _threshold_problems(threshold: Threshold) -> Iterator[str]:
-    if not (isinstance(threshold.name, str) and isinstance(threshold.help, str)):
-        yield f"the name and the help of the threshold {threshold.name} must be text"
+    if not isinstance(threshold.name, str):
+        yield f"the name of the threshold {threshold.name} must be text"
     if not (isinstance(threshold.kind, Kind) and isinstance(threshold.default, str)):
         yield f"the threshold {threshold.name} needs a kind, and a default that is text as a user would type it"
         return

@@ -43,8 +43,9 @@ class RunLock:
 
     def record_worker(self, group: int, probe: str) -> None:
         """Adds a worker's process group to the file, for the next run to look for."""
+        name = re.sub(r"\s", "_", probe)  # a space would make the next run refuse the file
         try:
-            os.write(self._descriptor, f"{group} {probe}\n".encode())
+            os.write(self._descriptor, f"{group} {name}\n".encode())
         except OSError:  # a full disk must not stop a health check
             return
 

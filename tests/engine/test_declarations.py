@@ -39,7 +39,6 @@ UNUSABLE = {
     "needs Other, which no probe reads": probe("needs=(Other,)"),
     "form a circle: mine, other": probe("needs=(Other,)") + "\n" + probe("needs=(Mine,)", "other", "Other"),
     "two probes share one facts class": probe() + "\nagain = probe('again', Mine)(print)",
-    "without spaces or commas": probe(name="my probe"),
     "a dataclass without slots": "from typing import NamedTuple\nclass Mine(NamedTuple): a: int = 1\n" + probe(),
     "needs a name of letters": measure(name="my measure"),
     "must be one such as COUNT": "mine = measure('mine', int)(print)",
@@ -48,7 +47,6 @@ UNUSABLE = {
     "has groups='gpu', which must be a tuple": measure('groups="gpu"'),
     "a default that is text": 'LIMIT = Threshold("mine.max", COUNT, 3, "Help.")',
     "the default of the threshold mine.max": 'LIMIT = Threshold("mine.max", SIZE, "lots", "Help.")',
-    "the help of the threshold mine.max must be text": 'LIMIT = Threshold("mine.max", COUNT, "3", None)',
     "must be a facts class": "class Vendor(Extension): facts = 'Mine'\nVENDOR = Vendor()",
 }
 
@@ -111,12 +109,15 @@ MISTAKES = {
     "has touches='cpus', which must be a tuple: ('cpus',)": fault('touches=("cpus")', body="return []"),
     "has errors='boom', which must be a tuple": fault('errors=("boom")', body="return []"),
     "uses 'cpu', which nothing defines": measure('uses=("cpu",)'),
+    "without spaces or commas": probe(name="my probe"),
+    "the help of the threshold mine.max must be text": 'LIMIT = Threshold("mine.max", COUNT, "3", None)',
+    "the fix of the fault mine.bad must be text": 'BAD = Fault("mine.bad", "node", "fail", None, None)',
     "needs the slow probe other": probe("needs=(Other,)") + "\n" + probe("slow=bool", "other", "Other"),
 }
 
 
 @pytest.mark.parametrize("message", MISTAKES)
-def test_a_wrong_reference_is_reported_and_the_plugin_still_runs(machine, plugin, message):
+def test_a_lesser_mistake_is_reported_and_the_plugin_still_runs(machine, plugin, message):
     plugin(FACTS, "@summary('loaded')\ndef loaded(facts): return 'yes'", MISTAKES[message])
     result = machine.run("--only", "cpu")
     assert (result.code, result.alarms, result.report["summary"]["loaded"]) == (0, {BROKEN: "warn"}, "yes")
@@ -162,3 +163,18 @@ def test_the_built_in_subjects_pass_the_same_checks():
     validate(declarations)
     find_mistakes(registry, "built-in", declarations)
     assert registry.plugin_problems == []
+
+
+def test_what_was_only_sloppy_works_as_in_the_first_release(machine, plugin):
+    plugin(
+        FACTS,
+        probe("needs={Other}"),
+        probe("", "the other", "Other"),
+        'LIMIT = Threshold("mine.max", COUNT, "3", None)',
+        'BAD = Fault("mine.bad", "node", "fail", None, None)\n@detects(BAD)\ndef look(facts): yield BAD.seen("bad")',
+        '@measure("mine", FLAG)\ndef mine(facts, _): return Reading([facts[Mine]])',
+    )
+    assert machine.run("--lock", "lock", "-r", "mine").outcome()["found"] is True
+    result = machine.run("--lock", "lock")
+    assert (result.code, result.finding("mine.bad")["fix"]) == (1, "")
+    assert [run([PREFLIGHT, *words], cwd=machine.work).code for words in (["list"], ["explain", "mine.bad"])] == [0, 0]

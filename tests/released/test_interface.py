@@ -39,3 +39,8 @@ def test_module_paths(path, tmp_path):
 
 def test_python_m_preflight(tmp_path):
     assert run([sys.executable, "-m", "preflight", "--version"], cwd=tmp_path).stdout.startswith("preflight ")
+
+
+def test_modules_as_attributes_of_the_package(tmp_path):
+    script = "import preflight as p; p.errors.Unknown, p.report.Report, p.plugin.measure, p.api.check"
+    assert run([sys.executable, "-c", script], cwd=tmp_path).code == 0

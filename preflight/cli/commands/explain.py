@@ -72,7 +72,7 @@ def _cases(query: str, faults: list[Fault]) -> list[str]:
 
 
 def _entry(fault: Fault) -> str:
-    rows = [("means", fault.meaning), *(("job sees", error) for error in fault.errors), ("fix", fault.fix)]
+    rows = [("means", str(fault.meaning)), *(("job sees", error) for error in fault.errors), ("fix", str(fault.fix))]
     rows.append(("action", fault.default_action))
     return f"{fault.id}: {category(fault)}\n" + _rows(rows)
 

@@ -22,6 +22,6 @@ def run(options: argparse.Namespace) -> tuple[str, int]:
         for name, probe in sorted(registry.probes.items())
     ]
     names = [(item.usage, item.kind.name, first_line(item.read)) for _, item in sorted(registry.measures.items())]
-    thresholds = [(name, item.default, item.help) for name, item in sorted(registry.thresholds.items())]
+    thresholds = [(name, item.default, str(item.help or "")) for name, item in sorted(registry.thresholds.items())]
     sections: dict[str, Iterable[tuple[str, ...]]] = {"Probes": probes, "Requirements": names, "Thresholds": thresholds}
     return "\n".join(f"{title}\n{table(rows, '  ')}" for title, rows in sections.items()), 0
