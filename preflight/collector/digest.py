@@ -25,9 +25,9 @@ _MAX_CAUSES = 20
 PARTIAL_RUN = "|narrow|"
 
 
-def node_facts(registry: Registry, report: Report | None) -> Facts:
+def node_facts(registry: Registry, results: SavedResults) -> Facts:
     """Returns a report's facts, to be judged as under --node."""
-    return registry.facts(Request(node=True), SavedResults(report.probes if report else {}))
+    return registry.facts(Request(node=True), results)
 
 
 def summarize(registry: Registry, facts: Facts) -> FleetSummary:
@@ -79,7 +79,7 @@ def node_columns(registry: Registry, report: Report | None) -> tuple[dict[str, s
     """Returns the derived columns of a node's row, and the gauges of its report."""
     if report is None:
         return {"kind": "", "model": "", "tags": "", "causes": "[]", "traits": "{}", "readings": "{}"}, {}
-    facts = node_facts(registry, report)
+    facts = node_facts(registry, SavedResults(report.probes))
     summary = summarize(registry, facts)
     faults = {item.id: item for item in reversed(report.findings) if item.severity != "info"}
     causes = [

@@ -20,7 +20,7 @@ from ..version import __version__
 from . import digest
 from .background import STALE_PROBLEM
 from .database import Database, changes, nodes, reports
-from .stored import report_of
+from .stored import StoredResults
 
 State = Literal["fail", "unknown", "stale", "warn", "pass"]
 STATES = get_args(State)
@@ -163,7 +163,7 @@ class Fleet:
             measure = self.registry.measures[requirement.name]
             reading = readings.get(requirement.subject) if readings.get("") == __version__ else None
             if reading is None:
-                facts = facts or digest.node_facts(self.registry, report_of(body or self.body(row.report_id)))
+                facts = facts or digest.node_facts(self.registry, StoredResults(body or self.body(row.report_id)))
                 reading = digest.read(measure, facts, requirement.argument)
             try:
                 if isinstance(reading, str):

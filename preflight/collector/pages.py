@@ -14,7 +14,7 @@ from ..model.text import printable
 from ..model.values import duration
 from . import digest
 from .fleet import STATES, Fleet, Selection
-from .stored import report_of
+from .stored import StoredResults, report_of
 
 MARKS = {"fail": "✕", "unknown": "?", "stale": "…", "warn": "!", "pass": "✓", "info": "i"}
 _MAX_CELLS = 10_000
@@ -88,7 +88,7 @@ def router(fleet: Fleet) -> APIRouter:
             raise HTTPException(404, f"there is no node named {printable(name)}")
         body, timeline = fleet.body(node["report_id"]), fleet.changes(name, None, _MAX_ROWS)
         report = report_of(body)
-        devices = digest.summarize(fleet.registry, digest.node_facts(fleet.registry, report)).devices
+        devices = digest.summarize(fleet.registry, digest.node_facts(fleet.registry, StoredResults(body))).devices
         history = fleet.reports("node", name, None, 500)[::-1]
         degradation, changed = _last_degradation(fleet, timeline)
         values = {

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import zlib
+from functools import cache
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import AliasPath, Field, ValidationError, create_model
 
-from ..model.report import Report
+from ..model.report import ProbeResult, Report
 from ..model.saved import report_from
+from ..plugin.results import SavedResults
 
 compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -27,3 +30,33 @@ def report_of(body: bytes | None) -> Report | None:
         return report_from(json.loads(unpack(body))) if body else None
     except ValidationError:
         return None
+
+
+class StoredResults(SavedResults):
+    """The probes' results in a stored report. Only those that are asked for are built, which is far quicker."""
+
+    def __init__(self, body: bytes | None) -> None:
+        super().__init__({})
+        self._body = body
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._load(name)
+        return super().get(name, default)
+
+    def typed(self, name: str, kind: type) -> Any:
+        self._load(name)
+        return super().typed(name, kind)
+
+    def _load(self, name: str) -> None:
+        if name in self or not self._body:
+            return
+        try:
+            self[name] = _model_of_one_probe(name).model_validate_json(unpack(self._body)).result
+        except ValidationError:  # the probe is missing, or the report holds a file name that is not valid Unicode
+            report, self._body = report_of(self._body), None
+            self.update(report.probes if report else {})
+
+
+@cache
+def _model_of_one_probe(name: str) -> Any:
+    return create_model("OneProbe", result=(ProbeResult, Field(validation_alias=AliasPath("probes", name))))

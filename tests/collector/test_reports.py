@@ -138,6 +138,18 @@ def test_a_node_with_two_vendors_lists_them_in_the_order_of_the_first_release(st
 
 
 @pytest.mark.slow
+def test_a_requirement_with_an_argument_reads_one_probe_of_any_report(start, report):
+    collector = start()
+    plain, odd_name, no_probe = (report("pass", name) for name in ("plain", "odd-name", "no-probe"))
+    odd_name["probes"]["disk"]["unreadable"] = {"/data/\udcff": "Permission denied"}
+    del no_probe["probes"]["modules"]
+    collector.add(plain, odd_name, no_probe)
+    answer = collector.get("/v1/fleet/qualify", require="module:nvidia,pci:10de==8")
+    assert [node["name"] for node in answer["fit"]] == ["odd-name", "plain"]
+    assert answer["unfit"][0]["why"] == ["module:nvidia: not known: there is nothing from the probe modules"]
+
+
+@pytest.mark.slow
 def test_a_partial_run_is_recognised_by_reason_codes_and_not_by_messages(start, two_gpus, report):
     collector = start()
     partial = as_node(json.dumps(two_gpus.run("--node", "--only", "system").report), "gpu1", 60)
