@@ -4,6 +4,7 @@ import shlex
 import subprocess
 
 import pytest
+from rig import finding_coverage
 from rig.command import in_namespace, run
 from rig.components import INTEGRATIONS, need_namespaces, tool
 from rig.machine import dead_mount
@@ -57,6 +58,7 @@ def test_a_stuck_worker_is_reported_and_no_other_is_started(machine, first_ends)
     run([*prefix, "/bin/sh", "-c", f"{first} >1; {command} >2; {command} >3"], cwd=machine.work, env=machine.env)
     for name in "23":
         report = json.loads((machine.work / name).read_text())
+        finding_coverage.note(report)
         assert (report["verdict"], [(item["id"], item["subject"]) for item in report["findings"]]) == (
             "fail",
             [("probe.still-stuck", "gaudi")],

@@ -11,7 +11,7 @@ VARIABLE = "PREFLIGHT_TEST_FINDINGS"
 
 
 def note(report):
-    """Records the ids of a report's findings."""
+    """Records the ids of a report's findings. `Result` calls it; so must a test that reads a report by itself."""
     if VARIABLE in os.environ:
         with open(os.environ[VARIABLE], "a") as file:
             file.write("".join(f"{finding['id']}\n" for finding in report["findings"]))
