@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 __all__ = ["field", "record"]
 
@@ -14,9 +14,28 @@ if TYPE_CHECKING:
 else:
 
     def record(cls):
-        """Makes a class a dataclass. Unlike `@dataclass` it allows a default such as `[]`, and copies it each time."""
-        for name, annotation in cls.__annotations__.items() if hasattr(cls, "__annotations__") else ():
-            default = vars(cls).get(name)
-            if type(default).__hash__ is None and "ClassVar" not in str(annotation):  # how dataclasses tell mutables
-                setattr(cls, name, field(default_factory=partial(deepcopy, default)))
+        """Makes a class a dataclass.
+
+        As in 0.1.0, it allows three things that `@dataclass` does not: a default such as `[]`, which it copies each
+        time; a required field after one with a default; and fields from a base class that is no dataclass.
+        """
+        inherited = {item.name: item for item in fields(cls)} if is_dataclass(cls) else {}
+        cls.__annotations__ = {
+            name: annotation
+            for base in reversed(cls.__mro__)
+            for name, annotation in getattr(base, "__annotations__", {}).items()
+            if name not in inherited or (base is cls and (name in vars(cls) or annotation != inherited[name].type))
+        }
+        after_default = any((item.default, item.default_factory) != (MISSING, MISSING) for item in inherited.values())
+        for name in (name for name, annotation in cls.__annotations__.items() if "ClassVar" not in str(annotation)):
+            if hasattr(cls, name):
+                after_default, default = True, getattr(cls, name)
+                if type(default).__hash__ is None:  # how dataclasses tell mutables
+                    setattr(cls, name, field(default_factory=partial(deepcopy, default)))
+            elif after_default and name not in inherited:
+                setattr(cls, name, field(default_factory=partial(_refuse_missing, cls, name)))
         return dataclass(cls)
+
+
+def _refuse_missing(cls: type, name: str) -> NoReturn:
+    raise TypeError(f"{cls.__name__} needs a value for {name}")

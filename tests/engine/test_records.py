@@ -101,3 +101,59 @@ def test_saved_facts_that_no_longer_fit_are_unknown_and_harm_nothing_else(machin
     plugin(CARDS.replace("ports: list[int] = []", change))
     result = machine.judge(saved, "-r", "ports==0")
     assert (result.code, result.outcome()["status"], result.outcome()["probe"]) == (3, "unknown", "cards")
+
+
+def test_a_required_field_may_follow_a_default_as_in_the_first_release():
+    @record
+    class Base:
+        first: int = 1
+        second: int
+
+    @record
+    class Derived(Base):
+        third: int
+
+    assert (Base(second=2), Derived(5, 6, 7).third) == (Base(1, 2), 7)
+    with pytest.raises(TypeError, match="needs a value for third"):
+        Derived(second=2)
+
+
+def test_fields_come_from_a_plain_base_class_as_in_the_first_release():
+    class Plain:
+        names: list = []  # noqa: RUF012
+
+    @record
+    class Derived(Plain):
+        count: int = 0
+
+    Derived().names.append("one")
+    assert (vars(Derived(["a"], 2)), Derived().names) == ({"names": ["a"], "count": 2}, [])
+
+
+def test_a_derived_record_keeps_or_replaces_the_defaults_of_its_base():
+    @record
+    class Base:
+        names: list = []  # noqa: RUF012
+        count: int = 0
+
+    @record
+    class Same(Base):
+        pass
+
+    @record
+    class Changed(Base):
+        count: int = 5
+
+    assert (vars(Same()), vars(Changed())) == ({"names": [], "count": 0}, {"names": [], "count": 5})
+
+
+def test_a_derived_record_may_change_the_type_of_a_field():
+    @record
+    class Base:
+        size: int
+
+    @record
+    class Derived(Base):
+        size: float
+
+    assert [item.type for item in dataclasses.fields(Derived)] == [float]
