@@ -12,9 +12,10 @@ from ..judge.diff import Change, changes
 from ..model.errors import UsageError
 from ..model.text import printable
 from ..model.values import duration
+from ..plugin.results import SavedResults
 from . import digest
 from .fleet import STATES, Fleet, Selection
-from .stored import StoredResults, report_of
+from .stored import report_of
 
 MARKS = {"fail": "✕", "unknown": "?", "stale": "…", "warn": "!", "pass": "✓", "info": "i"}
 _MAX_CELLS = 10_000
@@ -88,7 +89,8 @@ def router(fleet: Fleet) -> APIRouter:
             raise HTTPException(404, f"there is no node named {printable(name)}")
         body, timeline = fleet.body(node["report_id"]), fleet.changes(name, None, _MAX_ROWS)
         report = report_of(body)
-        devices = digest.summarize(fleet.registry, digest.node_facts(fleet.registry, StoredResults(body))).devices
+        facts = digest.node_facts(fleet.registry, SavedResults(report.probes if report else {}))
+        devices = digest.summarize(fleet.registry, facts).devices
         history = fleet.reports("node", name, None, 500)[::-1]
         degradation, changed = _last_degradation(fleet, timeline)
         values = {
