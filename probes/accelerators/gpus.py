@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import cast
 
 from preflight import (
     COUNT,
@@ -66,10 +65,9 @@ def gpus(facts: Facts, _: str) -> Reading:
         return gpu_inventory(facts).usable()
     except Unknown:
         # If only the job's framework is unknown, the GPUs may be too few whichever vendor it is built for.
-        counts = [vendor.inventory(facts).usable() for vendor in vendors(facts, GPU)]
-        most = max(counts, key=lambda reading: cast(int, reading.value))
-        if cast(int, most.value) < facts.at_least("gpus"):
-            return most
+        largest = max((vendor.inventory(facts) for vendor in vendors(facts, GPU)), key=lambda found: found.usable_count)
+        if largest.usable_count < facts.at_least("gpus"):
+            return largest.usable()
         raise
 
 

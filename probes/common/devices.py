@@ -51,9 +51,14 @@ class Inventory(NamedTuple):
     cause: str
     fix: str
 
+    @property
+    def usable_count(self) -> int:
+        """How many of the devices the job can open."""
+        return sum(not device.closed for device in self.devices)
+
     def usable(self) -> Reading:
-        """Counts the devices that the job can open."""
-        usable = sum(not device.closed for device in self.devices)
+        """Returns that count as a reading."""
+        usable = self.usable_count
         bus = f" ({self.on_bus} on the PCI bus)" if (self.on_bus or 0) > usable else ""
         return Reading(usable, "{} usable" + bus, self.cause, self.fix)
 

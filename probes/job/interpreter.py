@@ -96,9 +96,8 @@ def _packages(host: Host, search_path: list[str]) -> dict[str, str]:
         here: dict[str, list[tuple[str, str]]] = {}
         for entry in [folder] if folder.endswith(".egg") else host.entries(folder):
             stem, suffix = os.path.splitext(os.path.basename(entry))
-            if suffix in (".dist-info", ".egg-info", ".egg") and not stem.startswith(
-                "~"
-            ):  # pip's leftovers start with ~
+            # pip's leftovers start with ~.
+            if suffix in (".dist-info", ".egg-info", ".egg") and not stem.startswith("~"):
                 name, version = [*stem.split("-"), ""][:2]
                 path = os.path.join(folder, entry)
                 if not version[:1].isdigit():  # a development install, or an old name with hyphens

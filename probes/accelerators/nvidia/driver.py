@@ -247,14 +247,9 @@ def check_every_card_is_listed(facts: Facts) -> Iterator[Observation]:
         if card.address in accounted or may_hide_gpus(facts) or _is_excluded(facts, card):
             continue
         # If other GPUs work, a job does not need this card, and one of another model may only drive a display.
-        matters = not nvidia.gpus or (
-            (facts.request.node or not facts.request.required) and card.device in working_models
-        )
-        severity: Severity | None = (
-            None
-            if matters or (card.driver == "nvidia" and (facts.request.node or not facts.request.required))
-            else "warn"
-        )
+        whole_node = facts.request.node or not facts.request.required
+        matters = not nvidia.gpus or (whole_node and (card.device in working_models or card.driver == "nvidia"))
+        severity: Severity | None = None if matters else "warn"
         if card.driver in (None, "nvidia"):
             summary = f"the GPU at {card.address} is on the PCI bus, but the driver does not list it"
             yield UNLISTED.seen(summary, device=card.id, severity=severity)

@@ -18,9 +18,8 @@ NVIDIA_LINES = LogPatterns(
     LogPattern("SXid", rf"SXid \((?:PCI:)?{AT}\): (?P<code>[0-9]{{1,5}}), (?!Severity|Data)", ("sxid",), "event"),
     # Some drivers log a fall off the bus with Xid 79, some without, and some both ways.
     LogPattern("fallen", rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{AT}.*fallen off the bus", _XID, "mention", 79),
-    LogPattern(
-        "The NVIDIA GPU", rf"NVRM: The NVIDIA GPU {AT}\s*$", _XID, "mention", 79
-    ),  # it continues on the next line
+    # This form continues on the next line.
+    LogPattern("The NVIDIA GPU", rf"NVRM: The NVIDIA GPU {AT}\s*$", _XID, "mention", 79),
     LogPattern("NVRM: loading", r"NVRM: loading NVIDIA", ("xid", "sxid"), "reset"),
     LogPattern("GPU reset", rf"GPU reset (?:executed|succeeded|done)\W.*?{AT}", _XID, "reset"),
 )
