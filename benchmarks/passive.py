@@ -60,7 +60,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         machine = staged(Path(temporary, "usual"))
         ours = {"python -c pass": [sys.executable, "-c", "pass"], "full run": machine.command(*REQUIRED)}
-        compare(machine, {**ours, "--only nvidia": machine.command("-r", "gpus>=2", "--only", "nvidia")}, 40)
+        ours["--only nvidia"] = machine.command("-r", "gpus>=2", "--only", "nvidia")
+        ours["--only cpu"] = machine.command("--only", "cpu")
+        compare(machine, ours, 40)
         for peers in sys.argv[1:]:
             compare(machine, peers_in(Path(peers, "bin").absolute()), 5)
         for name, sizes in {"gpus": (36, 72), "packages": (1500, 3000), "log_bytes": (50 * 10**6, 100 * 10**6)}.items():
