@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from preflight import DeviceId, Extension, Facts, Reading
+from preflight import DeviceId, Extension, Extensions, Facts, Reading
 
 from .devices import Device, Inventory
 
@@ -145,5 +145,9 @@ class Vendor(Extension, ABC):
 
 def vendors(facts: Facts, family: Family | None = None) -> list[Vendor]:
     """Returns all vendors, or those of one family, in their order."""
-    offered = (vendor for vendor in facts.extensions.of(Vendor) if family in (None, vendor.family))
-    return sorted(offered, key=lambda vendor: vendor.order)
+    return [vendor for vendor in vendors_among(facts.extensions) if family in (None, vendor.family)]
+
+
+def vendors_among(extensions: Extensions) -> list[Vendor]:
+    """Returns all vendors in their order, where there are no facts yet."""
+    return sorted(extensions.of(Vendor), key=lambda vendor: vendor.order)

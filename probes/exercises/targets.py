@@ -5,7 +5,7 @@ from __future__ import annotations
 from preflight import NUMBER, DeviceId, Extensions, Facts, Reading, Threshold, Unknown
 
 from ..common.devices import Device, Inventory, describe_use, is_heavily_used, is_idle
-from ..common.vendor import GPU, Family, Vendor
+from ..common.vendor import GPU, Family, vendors_among
 from ..job.devices import families_present, family_inventory
 from ..job.framework import build_if_probed, build_of
 from ..job.interpreter import Interpreter, not_installed
@@ -23,8 +23,7 @@ _PROCESSOR = Inventory([Device(DeviceId("the CPU"), None, None)], 0, "", "")
 
 def families(extensions: Extensions) -> list[Family]:
     """Returns every family that can be exercised: the vendors', and then the CPU."""
-    offered = sorted(extensions.of(Vendor), key=lambda vendor: vendor.order)
-    return [*dict.fromkeys(vendor.family for vendor in offered), CPU]
+    return [*dict.fromkeys(vendor.family for vendor in vendors_among(extensions)), CPU]
 
 
 def family_of_backend(facts: Facts, backend: str) -> Family:

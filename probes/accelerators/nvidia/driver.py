@@ -14,8 +14,9 @@ from ...host.system import container
 from . import facts as codes
 from .cuda import DRIVER_MISMATCH, Cuda
 from .facts import Nvidia
-from .inventory import CARD_KIND, how_to_get_gpus, may_hide_gpus, module_is_loaded, module_was_seen, nvidia_is_present
+from .inventory import CARD_KIND, how_to_get_gpus, may_hide_gpus, module_is_loaded, module_was_seen
 from .kernel import NvidiaKernel
+from .vendor import NVIDIA
 
 _NO_DRIVER = ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver", "Driver Not Loaded")
 _DRIVER_NAMES = ("gpus", "driver", "cuda")
@@ -284,7 +285,7 @@ def check_nvml(facts: Facts) -> Iterator[Observation]:
 @detects(FAILED)
 def check_health_was_readable(facts: Facts) -> Iterator[Observation]:
     """Makes the verdict unknown if --node could not look at the GPUs, so that it never calls them healthy."""
-    if facts.request.node and all(gpu.withheld for gpu in facts[Nvidia].gpus) and nvidia_is_present(facts):
+    if facts.request.node and all(gpu.withheld for gpu in facts[Nvidia].gpus) and NVIDIA.is_present(facts):
         cuda, code = facts.optional(Cuda), facts[Nvidia].init_result
         devices = cuda.devices if cuda else []
         if any(not device.integrated for device in devices) if devices else module_is_loaded(facts):

@@ -20,22 +20,6 @@ from .kernel import NvidiaKernel
 from .masks import accessible_gpus, select
 
 CARD_KIND = "nvidia-gpu"
-SEEN_BY = (Pci, Nvidia, Cuda)
-
-
-def nvidia_was_seen(facts: Facts) -> bool:
-    """Says whether the PCI bus, NVML or CUDA has shown a GPU."""
-    nvidia, cuda = facts.partial(Nvidia), facts.partial(Cuda)
-    cards = host_cards(seen_on_bus(facts, CARD_KIND, "wsl-gpu"))
-    return bool(cards or (nvidia and nvidia.gpus) or (cuda and cuda.devices))
-
-
-def nvidia_is_present(facts: Facts) -> bool:
-    """Works like `nvidia_was_seen`, but raises Unknown rather than say no if one of those probes failed."""
-    if nvidia_was_seen(facts):
-        return True
-    facts.ensure_finished(*SEEN_BY)
-    return False
 
 
 def module_was_seen(facts: Facts) -> bool:

@@ -14,10 +14,10 @@ from . import cuda as codes
 from .cuda import Cuda
 from .driver import ACCESS_LOST, NO_ACCESS
 from .facts import LIBRARY_NOT_FOUND, Nvidia
-from .inventory import nvidia_is_present
 from .kernel import NvidiaKernel
 from .links import FABRIC_MANAGER
 from .masks import accessible_gpus, hides_everything
+from .vendor import NVIDIA
 
 _CUDA_NAMES = ("gpus", "cuda")
 _UNKNOWN_ERROR = ("CUDA unknown error", "failed call to cuInit: CUDA_ERROR_UNKNOWN", "CUDA error 999")
@@ -126,7 +126,7 @@ def check_cuda(facts: Facts) -> Iterator[Observation]:
     elif hides_everything(cuda, nvidia) and gpus:
         return
     elif (
-        cuda.library and (wsl or nvidia_is_present(facts)) and (seen := _misplaced(cuda.library, cuda.init_result, wsl))
+        cuda.library and (wsl or NVIDIA.is_present(facts)) and (seen := _misplaced(cuda.library, cuda.init_result, wsl))
     ):
         yield seen
     elif _driver_works(cuda, nvidia, kernel):

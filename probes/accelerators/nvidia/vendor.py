@@ -9,20 +9,18 @@ from preflight import DeviceId, Facts, FleetSummary, Reading, Unknown, fleet_sum
 from ...common.devices import Device, Inventory
 from ...common.fleet import ERRORS_GAUGE, HOTTEST_GAUGE, device_row, distinct, highest
 from ...common.vendor import GPU, Build, Mismatch, Vendor
-from ...host.pci import ACCELERATOR_CLASS, DISPLAY_CLASS, kind_and_model, on_bus, seen_on_bus
+from ...host.pci import ACCELERATOR_CLASS, DISPLAY_CLASS, Pci, host_cards, kind_and_model, on_bus, seen_on_bus
 from .builds import best_code, cuda_mismatches
 from .cuda import MASK, Cuda
 from .facts import Nvidia
 from .inventory import (
     CARD_KIND,
-    SEEN_BY,
     gpus_read_so_far,
     identify_gpu,
     in_reach,
     may_hide_gpus,
     no_driver,
     nvidia_inventory,
-    nvidia_was_seen,
     supported_cuda,
 )
 from .kernel import NvidiaKernel
@@ -34,7 +32,7 @@ _OTHER_BRIDGE_CLASS = 0x0680
 
 class _NvidiaVendor(Vendor):
     facts = Nvidia
-    seen_by = SEEN_BY
+    seen_by = (Pci, Nvidia, Cuda)
     name = "NVIDIA"
     family = GPU
     platform = "CUDA"
@@ -52,7 +50,9 @@ class _NvidiaVendor(Vendor):
         return CARD_KIND if class_code >> 16 in (DISPLAY_CLASS, ACCELERATOR_CLASS) else None
 
     def was_seen(self, facts: Facts) -> bool:
-        return nvidia_was_seen(facts)
+        nvidia, cuda = facts.partial(Nvidia), facts.partial(Cuda)
+        cards = host_cards(seen_on_bus(facts, CARD_KIND, "wsl-gpu"))
+        return bool(cards or (nvidia and nvidia.gpus) or (cuda and cuda.devices))
 
     def inventory(self, facts: Facts) -> Inventory:
         return nvidia_inventory(facts)
