@@ -22,7 +22,7 @@ def catalogue(registry: Registry) -> list[Fault]:
 
 
 def category(fault: Fault) -> str:
-    """Words a fault's scope and severity."""
+    """Describes a fault's scope and severity."""
     return _CATEGORIES[fault.scope, fault.severity]
 
 

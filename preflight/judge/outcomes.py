@@ -52,7 +52,7 @@ def measure_requirement(requirement: Requirement, registry: Registry, facts: Fac
 
 
 def why_not_measured(error: BaseException, name: str) -> str:
-    """Words the exception that a measure raised. Call it while that is being handled."""
+    """Describes the exception that a measure raised. Call it while that is being handled."""
     if isinstance(error, Unknown):
         return str(error)
     debug.log_traceback(f"{name} could not be measured")
@@ -86,7 +86,7 @@ def _holds(requirement: Requirement, kind: Kind, value: Value) -> bool:
 
 
 def _detail(kind: Kind, values: dict[str, Value], total: int, template: str) -> str:
-    """Words what was found, naming the devices unless all `total` of them have the same value."""
+    """Describes what was found, naming the devices unless all `total` of them have the same value."""
     if template and not template.startswith("{}"):
         return template
     groups: dict[str, list[str]] = {}

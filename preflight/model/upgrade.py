@@ -1,6 +1,6 @@
 """Fills in the fields that reports of release 0.1.0 lack.
 
-That release gave reasons only as messages. This is the only module that depends on their wording.
+That release gave reasons only as messages. This is the only part of the engine that depends on their wording.
 """
 
 from __future__ import annotations

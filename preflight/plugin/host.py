@@ -176,7 +176,7 @@ class Host:
 
 
 def _command_line(command: Sequence[str]) -> str:
-    """Words a command as a shell would take it, without secrets or long arguments such as a program's source."""
+    """Formats a command for a shell, without secrets or long arguments such as a program's source."""
     import shlex
 
     program, *arguments = (redact(str(word)) for word in command)

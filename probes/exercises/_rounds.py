@@ -163,7 +163,7 @@ def _to_peers(trial: Trial) -> dict[str, object]:
 
 def _from_peer(kind: type[T], values: dict[str, Any]) -> T:
     """Builds a record from a peer's values, without the fields that only a newer release knows."""
-    known = {known.name for known in fields(kind)}
+    known = {field.name for field in fields(kind)}
     return kind(**{name: value for name, value in values.items() if name in known})
 
 

@@ -9,12 +9,12 @@ from preflight import Facts, Fault, Observation, detects
 from ...host.kernel_log.reader import AT, LogPattern, LogPatterns
 from ...host.kernel_log.rules import observe_resets
 
-_RESET = ("amdgpu",)
+_EVENT_KIND = "amdgpu"
 AMDGPU_LINES = LogPatterns(
     [b"GPU re", b"GPU Re"],
-    LogPattern("amdgpu", rf"amdgpu {AT}:.*GPU reset begin", _RESET, "event"),
-    LogPattern("amdgpu", rf"amdgpu {AT}:.*GPU (?:reset\([0-9]+\) failed|Recovery Failed)", _RESET, "failed"),
-    LogPattern("amdgpu", rf"amdgpu {AT}:.*GPU reset(?:\([0-9]+\))? succeeded!?\s*$", _RESET, "recovered"),
+    LogPattern("amdgpu", rf"amdgpu {AT}:.*GPU reset begin", (_EVENT_KIND,), "event"),
+    LogPattern("amdgpu", rf"amdgpu {AT}:.*GPU (?:reset\([0-9]+\) failed|Recovery Failed)", (_EVENT_KIND,), "failed"),
+    LogPattern("amdgpu", rf"amdgpu {AT}:.*GPU reset(?:\([0-9]+\))? succeeded!?\s*$", (_EVENT_KIND,), "recovered"),
 )
 
 AMD_RESET = Fault(
@@ -31,4 +31,4 @@ AMD_RESET = Fault(
 
 @detects(AMD_RESET)
 def check_amd_resets(facts: Facts) -> Iterator[Observation]:
-    return observe_resets(facts, "amdgpu", AMD_RESET)
+    return observe_resets(facts, _EVENT_KIND, AMD_RESET)

@@ -9,14 +9,14 @@ from preflight import Facts, Fault, Observation, detects
 from ...host.kernel_log.reader import AT, LogPattern, LogPatterns
 from ...host.kernel_log.rules import observe_resets
 
-_RESET = ("gaudi",)
+_EVENT_KIND = "gaudi"
 _PREFIX = rf"(?:habanalabs|accel) (?:{AT}|(?P<name>hl[0-9]+|accel[0-9]+)):.*"
 HABANALABS_LINES = LogPatterns(
     [b"habanalabs", b"accel"],
-    LogPattern("reset", _PREFIX + r"(?:Going to reset device|Performing hard reset)", _RESET, "event"),
-    LogPattern("reset", _PREFIX + r"Failed to reset", _RESET, "failed"),
-    LogPattern("reset", _PREFIX + r"Successfully finished resetting", _RESET, "recovered"),
-    LogPattern("habanalabs: ", r"habanalabs: loading driver", _RESET, "reset"),
+    LogPattern("reset", _PREFIX + r"(?:Going to reset device|Performing hard reset)", (_EVENT_KIND,), "event"),
+    LogPattern("reset", _PREFIX + r"Failed to reset", (_EVENT_KIND,), "failed"),
+    LogPattern("reset", _PREFIX + r"Successfully finished resetting", (_EVENT_KIND,), "recovered"),
+    LogPattern("habanalabs: ", r"habanalabs: loading driver", (_EVENT_KIND,), "reset"),
 )
 
 GAUDI_RESET = Fault(
@@ -33,4 +33,4 @@ GAUDI_RESET = Fault(
 
 @detects(GAUDI_RESET)
 def check_gaudi_resets(facts: Facts) -> Iterator[Observation]:
-    return observe_resets(facts, "gaudi", GAUDI_RESET)
+    return observe_resets(facts, _EVENT_KIND, GAUDI_RESET)
