@@ -33,6 +33,10 @@ KINDS = {
         f"[rank{n % 64}]: Warning: request {n} failed with an error: {' '.join(random.choices(WORDS, k=650))}\n"
         * (n < 2000)
     ),
+    "exceptions of 4 KB, all different": lambda n: (
+        f"[rank{n % 64}]: Warning: request {n} raised RuntimeError: {' '.join(random.choices(WORDS, k=650))}\n"
+        * (n < 2000)
+    ),
     "one line": lambda n: f"{n}, ",
 }
 

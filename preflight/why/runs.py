@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .hits import Hit
 from .lines import Line
-from .table import DIGITS
+from .phrases import DIGITS
 
 #: Both sentences that join two tracebacks have the first, and torch quotes a worker's under the second.
 _CHAINS = ("above exception", "Original Traceback")

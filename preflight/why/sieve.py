@@ -15,7 +15,7 @@ from itertools import compress, count, islice
 from operator import not_
 from statistics import median_low
 
-from .table import DIGITS, as_phrase, normalised
+from .phrases import DIGITS, Phrases, normalised
 
 #: Words that mark an error which may be in no table.
 _GENERAL = ("error", "exception", "traceback", "fatal", "critical")
@@ -33,11 +33,13 @@ _MAX_PER_TEXT, _MAX_NEW_SHAPES = 1500, 4
 _BEFORE, _AFTER = 60, 1500
 #: The number of such lines that is allowed at first, and is added for each block and for the end of each log.
 _FIRST_BUDGET, _BLOCK_BUDGET, _END_BUDGET = 10_000, 5, 3000
-#: These are read at the end of each block in any case.
+#: These are read at the end of each block in any case, long ones counting as several.
 _TAIL, _END_TAIL = 3, 200
 _MAX_LINE_BYTES = 4000
 #: In a block of longer lines than this, each counts as several against all these limits.
 _USUAL_LINE_BYTES = 200
+#: There, a longer line than this is not taken as a sample.
+_SAMPLE_BYTES = 600
 _OVERLAP_BYTES, _MAX_PIECES = 400, 10
 
 
@@ -45,11 +47,7 @@ class Sieve:
     """Serves all the logs of one job, one after the other."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._by_word: dict[bytes, list[bytes]] = {}
-        for text in {*texts, *_GENERAL}:
-            if words := normalised(text.encode(), DIGITS).split():
-                self._by_word.setdefault(max(words, key=len), []).append(as_phrase(words))
-        self._words = frozenset(self._by_word)
+        self._phrases = Phrases(normalised(text.encode(), DIGITS).split() for text in {*texts, *_GENERAL})
         self._times_read: Counter[bytes] = Counter()
         self._recent_shapes: set[bytes] = set()
         self._budget, self._shape_budget = _FIRST_BUDGET, _FIRST_SHAPES
@@ -71,7 +69,7 @@ class Sieve:
             self._budget += _END_BUDGET if is_last else _BLOCK_BUDGET
             found = self._with_a_text(shapes, self._texts_by_shape(shapes, joined, is_last))
             chosen = self._surround(found, carried, len(shapes))
-            chosen.update(range(max(len(shapes) - (_END_TAIL if is_last else self._few(_TAIL)), 0), len(shapes)))
+            chosen.update(range(max(len(shapes) - (_END_TAIL if is_last else _TAIL // self._weight), 0), len(shapes)))
             for index, line, updates in _picked(block, shapes, sorted(chosen), has_updates):
                 for piece in self._pieces(line, len(line) > _MAX_LINE_BYTES and index in found):
                     yield first_number + index - updates, piece.decode(errors="replace")
@@ -83,7 +81,7 @@ class Sieve:
         return max(lines // self._weight, 1)
 
     def _with_a_text(self, shapes: list[bytes], texts: dict[bytes, list[bytes]]) -> list[int]:
-        """Returns the indices of the lines that have one of the texts, or of a sample of them."""
+        """Returns the indices of the lines with a text that is still rare, and of a sample of those with any text."""
         if not texts:
             return []
         last_index = _last_indices(shapes, set(texts))
@@ -93,13 +91,14 @@ class Sieve:
         chosen = {
             text: last_index[shape] for shape in sorted(texts, key=last_index.__getitem__) for text in texts[shape]
         }
-        indices = set(chosen.values())
-        indices.update(
+        samples = set(chosen.values())
+        samples.update(
             islice(
                 (last_index[shape] for shape in texts if shape not in self._recent_shapes), self._few(_MAX_NEW_SHAPES)
             )
         )
         self._recent_shapes = set(texts)
+        indices = {index for index in samples if self._weight == 1 or len(shapes[index]) <= _SAMPLE_BYTES}
         for index in compress(count(), map(wanted.__contains__, shapes)) if wanted else ():
             found = texts[shapes[index]]
             if any(self._times_read[text] < _MAX_PER_TEXT for text in found):
@@ -113,19 +112,23 @@ class Sieve:
         is_varied = len(set(shapes[::_SAMPLE_STEP])) > self._shape_budget  # this much is quick to tell
         shapes = shapes if is_varied else list(set(shapes))
         if len(shapes) * self._weight > self._shape_budget:
-            shapes = _alarming(joined if is_varied else b"\n".join(shapes), self._weight)
+            shapes = self._alarming(shapes, joined if is_varied else b"\n".join(shapes))
             self._shape_budget = 0
         else:
             self._shape_budget -= len(shapes) * self._weight
         plain = normalised(re.sub(_COLOUR, b"", b"\n".join(shapes))).split(b"\n")
-        has_a_word = map(not_, map(self._words.isdisjoint, map(bytes.split, plain)))
+        has_a_word = map(not_, map(self._phrases.keys.isdisjoint, map(bytes.split, plain)))
         candidates = compress(zip(shapes, plain), has_a_word)
-        return {shape: found for shape, words in candidates if (found := self._texts_in(words))}
+        return {shape: found for shape, words in candidates if (found := self._phrases.among(words.split()))}
 
-    def _texts_in(self, plain: bytes) -> list[bytes]:
-        words = plain.split()
-        phrase = as_phrase(words)
-        return [text for word in self._words.intersection(words) for text in self._by_word[word] if text in phrase]
+    def _alarming(self, shapes: list[bytes], joined: bytes) -> list[bytes]:
+        """Returns some of the shapes that contain an alarm. Of long lines it returns fewer."""
+        found = _with_an_alarm(joined, self._few(_MAX_PER_ALARM))
+        if self._weight > 1:
+            found += _with_an_alarm(
+                b"\n".join(shape for shape in shapes if len(shape) <= _SAMPLE_BYTES), _MAX_PER_ALARM
+            )
+        return found
 
     def _surround(self, found: list[int], carried: int, end: int) -> set[int]:
         """Adds the lines around those that were found, from the block's end backwards, while the budget lasts."""
@@ -144,22 +147,21 @@ class Sieve:
             return [line]
         starts = range(_MAX_LINE_BYTES - _OVERLAP_BYTES, len(line) - _MAX_LINE_BYTES, _MAX_LINE_BYTES - _OVERLAP_BYTES)
         pieces = (line[start : start + _MAX_LINE_BYTES] for start in starts if has_text)
-        by_texts = {frozenset(self._texts_in(normalised(piece, DIGITS))): piece for piece in pieces}
+        by_texts = {frozenset(self._phrases.among(normalised(piece, DIGITS).split())): piece for piece in pieces}
         middle = [piece for texts, piece in by_texts.items() if texts]
         return [line[:_MAX_LINE_BYTES], *middle[:_MAX_PIECES], line[-_MAX_LINE_BYTES:]]
 
 
-def _alarming(joined: bytes, weight: int) -> list[bytes]:
-    """Returns the shapes that contain an alarm, up to a limit for each. Among long lines, it prefers the short."""
+def _with_an_alarm(joined: bytes, limit: int) -> list[bytes]:
+    """Returns the lines that contain an alarm, up to a limit for each."""
     found = {}
     for alarm in _ALARMS:
         at = joined.find(alarm)
-        for number in range(_MAX_PER_ALARM * weight):
+        for _ in range(limit):
             if at < 0:
                 break
             start, end = joined.rfind(b"\n", 0, at) + 1, joined.find(b"\n", at) % (len(joined) + 1)
-            if number * weight < _MAX_PER_ALARM or end - start < 2 * _USUAL_LINE_BYTES:
-                found[start] = joined[start:end]
+            found[start] = joined[start:end]
             at = joined.find(alarm, end)
     return [*found.values()]
 
@@ -168,6 +170,8 @@ def _picked(
     block: bytes, shapes: list[bytes], indices: list[int], has_updates: bool
 ) -> Iterator[tuple[int, bytes, int]]:
     """Yields the lines at these indices, each with its index and the number of carriage returns before it."""
+    if not indices:
+        return
     lines = block.rsplit(b"\n", len(shapes) - indices[0])  # mostly, only the last few are wanted
     skipped = len(shapes) - len(lines)
     updates, counted = lines[0].count(b"\r") if has_updates and indices[0] else 0, min(indices[0], 1)

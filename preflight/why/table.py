@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ..plugin.extensions import Extensions
 from ..plugin.job_errors import ERROR_ROLES, JobError, JobErrors, Phase
 from ..process import debug
+from .phrases import Phrases, as_phrase, words_in
 from .tracebacks import Raised
 
 #: If a line matches several rows, the first of these roles counts.
@@ -15,36 +16,17 @@ _PRECEDENCE = ("harmless", "warning", *ERROR_ROLES, "success", "progress")
 #: So much of an exception is read by the general rules. What follows is mostly data, in which any word comes.
 _MAX_EXCEPTION = 1000
 
-DIGITS = b"0123456789"
-#: Makes letters small, and a space of anything else but digits and line feeds.
-_LETTERS = bytes(byte if chr(byte).isalnum() or byte == 10 else 32 for byte in range(128)).lower() + b" " * 128
-
-
-def normalised(text: bytes, without: bytes = b"") -> bytes:
-    """Returns text as small words between spaces. "Error" is a word of its own, even at the end of ValueError."""
-    spaced = text.replace(b"\\n", b" ").translate(_LETTERS, without)
-    return spaced.replace(b"error", b" error").replace(b"exception", b" exception")
-
-
-def _words(text: str) -> list[bytes]:
-    return re.findall(rb"[a-z]+|[0-9]+", normalised(text.encode(errors="replace")))
-
-
-def as_phrase(words: Iterable[bytes]) -> bytes:
-    """Joins words with a space at each end, so that `in` matches only whole words."""
-    return b" %b " % b" ".join(words)
-
 
 class Table:
     """The rows of all subjects. Those of plug-ins come last, and win a tie."""
 
     def __init__(self, extensions: Extensions) -> None:
         self.rows = [row for part in extensions.of(JobErrors) for row in part.errors]
-        #: Each text and its row, by the text's longest word.
-        self._by_word: dict[bytes, list[tuple[bytes, JobError]]] = {}
+        self._by_text: dict[bytes, list[JobError]] = {}
         for row in self.rows:
-            for words in map(_words, row.texts):
-                self._by_word.setdefault(max(words, key=len), []).append((as_phrase(words), row))
+            for words in map(words_in, row.texts):
+                self._by_text.setdefault(as_phrase(words), []).append(row)
+        self._phrases = Phrases(map(bytes.split, self._by_text))
         self._order = {row: place for place, row in enumerate(self.rows)}
         latest_first = extensions.of(JobErrors)[::-1]
         # A part that has a rule for any exception goes last.
@@ -56,13 +38,10 @@ class Table:
         self, line: str, is_in: Callable[[Phase], bool] = lambda _: False, raised: Raised | None = None
     ) -> list[JobError]:
         """Returns the rows that match a line, the one that counts first. `is_in` tells the job's phase."""
-        words = _words(line)
-        phrase = as_phrase(words)
         lengths = dict.fromkeys(self._without_text, 0)
-        for word in self._by_word.keys() & words:
-            for text, row in self._by_word[word]:
-                if text in phrase:
-                    lengths[row] = max(len(text), lengths.get(row, 0))
+        for text in self._phrases.among(words_in(line)):
+            for row in self._by_text[text]:
+                lengths[row] = max(len(text), lengths.get(row, 0))
 
         def precedence(row: JobError) -> tuple[int, bool, bool, int, int]:
             role = _PRECEDENCE.index(row.role) if row.role in _PRECEDENCE else len(_PRECEDENCE)
@@ -94,8 +73,8 @@ class Table:
 
     def containing(self, fragment: str) -> list[JobError]:
         """Returns the rows that have a text of which this is a part."""
-        phrase = as_phrase(_words(fragment))
-        return [row for row in self.rows if any(phrase in as_phrase(_words(text)) for text in row.texts)]
+        phrase = as_phrase(words_in(fragment))
+        return [row for row in self.rows if any(phrase in as_phrase(words_in(text)) for text in row.texts)]
 
 
 def _is_in_place(row: JobError, raised: Raised | None) -> bool:
