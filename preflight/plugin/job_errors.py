@@ -32,7 +32,8 @@ Phase = Literal["", "start", "early", "running"]
 #:   killed      somebody else ended it
 #:   unaffected  any tool prints the line while the node is in that state, also in a job that needs no GPU. So it yields
 #:               to an error that it does not explain, and a healthy machine refutes it
-Process = Literal["", "quit", "killed", "unaffected"]
+#:   continues   a script goes on after it, and mostly to no harm. So it counts only if no program is then seen to run
+Process = Literal["", "quit", "killed", "unaffected", "continues"]
 Party = Literal["node", "environment", "job"]
 
 

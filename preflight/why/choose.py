@@ -51,6 +51,8 @@ def _is_beside(hit: Hit, end: Hit) -> bool:
         return False
     if end.line < hit.line:  # much fails in a process that is being ended
         return hit.row is UNLISTED or hit.is_unexplained
+    if hit.row.process == "continues" and end.row.role == "stop":  # the job has then run for all its time
+        return True
     return hit.row is UNLISTED and not hit.raised and hit.writer.rank is None and end.writer.rank is None
 
 

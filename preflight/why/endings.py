@@ -19,7 +19,9 @@ Complaint = Literal["", "report", "error", "doubt"]
 
 #: Neither a part of a name or a path, nor a count of none, nor a measure such as "error: 0.03".
 _BEFORE = r"(?<![\w=/.-])(?<!\b0 )(?<!no )"
-_AFTER = r"(?![\w=/-]| (?:rate|estimate|bar|bound|norm|tolerance)|\W*(0\b|[0-9]*\.[0-9]|[0-9]e-))"
+_AFTER = (
+    r"(?![\w=/-]| (?:rate|estimate|bar|bound|norm|tolerance)|(?: (?:for|of|on) \w+:)?\W*(0\b|[0-9]*\.[0-9]|[0-9]e-))"
+)
 _REPORT = re.compile(
     r"(?:^\W{0,6}|[:\])] +)(?:[Ff]atal[ :]|[Ee]rror(?:: +[^\s0-9]|:$| (?:in|at|while|loading|code) ))"
     r"|(?<![\w=/.|-])(?:ERROR|FATAL|PANIC)(?![\w=/|-]|\W*[0-9.]+\s*$)"
@@ -35,6 +37,10 @@ _DOUBT = re.compile(
     r"|does not (?:exist|match|support)|unrecogni[sz]ed|no (?:\w+ )?devices? (?:found|available)"
     rf"|insufficient|exceeds|out of (?:range|bounds)|too (?:old|large|many)|but got|exception){_AFTER}"
 )
+#: A notice of what a later version will do.
+_OF_THE_FUTURE = re.compile(
+    r"(?i)(?:deprecat|future|version).*\bwill (?:be|become|raise|result|throw)\b.{0,80}\berror\b"
+)
 #: A table's heading has several columns, and neither a number nor a sentence. In it, "error" only names a column.
 _HEADING = re.compile(r"(?!.*(?:\b[0-9]|[:.] ))[\s#|]*(?:[\w%/()]{1,20}(?: [\w%/()]{1,20})?(?: {2,}|\t| +\| +)){3}")
 #: How many lines may follow each, such as a report's stack and advice.
@@ -46,6 +52,8 @@ WARNING_LINES = 1
 def complaint_in(line: Line) -> Complaint:
     if line.is_last or _REPORT.search(line.message):
         return "report"
+    if _OF_THE_FUTURE.search(line.message):
+        return ""
     words = {match[1].lower() for match in _ERROR.finditer(line.message)}
     if words and not (words == {"error"} and _HEADING.match(line.message)):
         return "error"

@@ -28,6 +28,8 @@ from .scan import Scan
 _MAX_BUFFERED_LINES, _MESSAGE_LINES = 8000, 2
 #: The most that a program and its scheduler print after an error as they end.
 _ENDING_LINES = 100
+#: So many lines of a logger show that a script has started its program.
+_STARTED_LINES = 2
 
 
 class Fate(IntEnum):
@@ -48,6 +50,8 @@ def fate_after(hit: Hit, found: Scan) -> Fate:
         return _after_last_word(hit) if hit.is_last_word else Fate.WENT_ON
     if hit.is_outlived:
         return _after_work(hit)
+    if hit.row.process == "continues" and (hit.logged_after >= _STARTED_LINES or hit.lines_after > _ENDING_LINES):
+        return Fate.LIKELY_WENT_ON
     if hit.is_final:
         return Fate.STOPPED
     if hit.may_be_in_passing and any(_is_unrelated(other, hit) for other in found.hits if other.stands):

@@ -53,6 +53,8 @@ class Hit:
     had_progress: bool = False
     #: The first time stamp on those, which may be of another zone than its own.
     first_worked: float | None = None
+    #: The lines of information or warning that a logger has written after it.
+    logged_after: int = 0
     #: The lines of any kind from the last of its kind to the log's end.
     lines_after: int = 0
     is_outlived: bool = False
@@ -160,6 +162,10 @@ class Hits:
             needed = BUFFERED_LINES if hit.is_final and not is_printed else _PROGRESS_AFTER_ERROR
             if is_restart or hit.progress >= needed:
                 self._outlive(key)
+
+    def note_logging(self) -> None:
+        for hit in self._standing.values():
+            hit.logged_after += 1
 
     def note_success(self, line: int) -> None:
         for key, hit in list(self._standing.items()):

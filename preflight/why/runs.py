@@ -3,7 +3,7 @@
 nohup may say that it starts one. Else a new run shows in that one script dies twice, each time of a cause. Two ranks of
 one run can do that too, so either the launcher must have given up in between, or the log must show no other process at
 all. If another script dies, it is the next step of the same run. Nor does an error about a file begin a run: the first
-death may have left it so.
+death may have left it so, unless that was of an import.
 """
 
 from __future__ import annotations
@@ -70,7 +70,8 @@ class Runs:
             return None
         rank, start = hit.writer.rank if hit.labels else None, None
         last = self._deaths.get(rank)
-        is_own_failure = hit.row.role == "cause" and not raised.text.startswith(_OF_A_FILE)
+        never_started = last is not None and last.raised is not None and last.raised.is_of_import
+        is_own_failure = hit.row.role == "cause" and (never_started or not raised.text.startswith(_OF_A_FILE))
         if last and last.line < raised.first_line and is_own_failure:
             is_sure = self._reported > last.line
             if is_sure or (not self.has_peers and _shape(last) != _shape(hit)):

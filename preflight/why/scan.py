@@ -101,6 +101,8 @@ class _Reader:
             self._hits.add(replace(self._last_exception, is_warning=False, is_final=True))
             return
         self._writers.note(line)
+        if line.level in ("info", "warning"):
+            self._hits.note_logging()
         if stamp := time_of(line.whole, self._now):
             self._last_stamp = line.number, stamp
 
@@ -125,7 +127,7 @@ class _Reader:
             self._note_progress(row, line, stamp)
         elif row.role != "harmless":
             is_handled |= raised.is_handled if raised and raised.innermost else before == "handled" and not is_end
-            is_quiet = line.level == "warning" or (line.level == "info" and not is_uncaught)
+            is_quiet = line.level == "warning" or (line.level == "info" and not (is_uncaught or line.is_last))
             hit = self._hit(row, line, stamp, raised, row.role == "warning" or is_quiet or is_handled)
             hit.place = place_in(stack)
             if (start := self._runs.start_before(hit)) and not self._hits.bear_on(hit):

@@ -33,6 +33,8 @@ _ANY_NAME = re.compile(rf"[\s|]*((?:{_MODULE}[A-Z]+[a-z]+[A-Z]\w*|[a-z_]\w*\.{_M
 _ONE_WORD = re.compile(r"([A-Z][a-z]+(?:: .*|$))")
 _STATEMENT = re.compile(r"[\s│|>❱-]*(?:[0-9]+ [\s│]*)?(?:raise|assert|return|if|elif|except) ")
 _ESCAPED_BREAK = re.compile(r"\\n|#012")
+#: A traceback in a request to a language model is data.
+_PROMPT = re.compile(r"""\bprompt['"]?[:=] ?['"]|['"]role['"]: ?['"]user""")
 _LOST_BREAK = re.compile(rf'(?<! ) +(?=File "|{_PLAIN_NAME}: |Traceback \()')
 #: A traceback that starts anywhere else was caught there, and printed by the program.
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap", "_wrap", "spawn_main", "wrapper", "")
@@ -43,6 +45,8 @@ _MAX_GAP = 40
 _MAX_SOURCE_LINES = 3
 #: Frames that only pass a call on, so that a mistake which shows there is the caller's.
 _PASSING_ON = ("__getattr__", "_call_impl", "_wrapped_call_impl", "decorate_context", "_run_ddp_forward")
+#: So do the assertions of unittest, NumPy and torch.
+_OF_ASSERTIONS = re.compile(r"unittest/case\.py$|(?:numpy|torch)/testing/")
 _MAX_OPEN, _MAX_FRAMES = 20_000, 30
 
 
@@ -59,6 +63,10 @@ class Frame(NamedTuple):
     @property
     def is_installed(self) -> bool:
         return bool(_INSTALLED.search(self.file))
+
+    @property
+    def only_passes_on(self) -> bool:
+        return self.is_installed and (self.function in _PASSING_ON or bool(_OF_ASSERTIONS.search(self.file)))
 
 
 class Raised(NamedTuple):
@@ -117,7 +125,7 @@ class _Open:
 
     def add(self, frame: Frame) -> None:
         raised, self.gap = self.raised, 0
-        if raised.innermost and frame.is_installed and frame.function in _PASSING_ON:
+        if raised.innermost and frame.only_passes_on:
             return
         if self.has_header and not raised.innermost:
             is_thread = frame.file.endswith("threading.py")  # the process goes on without it
@@ -187,8 +195,8 @@ class Tracebacks:
 
 def unpacked(line: Line) -> Iterator[Line]:
     """Yields the line, or the lines of a whole traceback that it holds, as in JSON logs and syslog."""
-    _, header, rest = line.message.partition(HEADER)
-    if "File " not in rest:
+    start, header, rest = line.message.partition(HEADER)
+    if "File " not in rest or _PROMPT.search(start):
         yield line
         return
     rest = rest.replace('\\"', '"')

@@ -109,10 +109,10 @@ SYSTEM_ERRORS = JobErrors(
     ),
     JobError(
         "host.write-failed",
-        ("PytorchStreamWriter failed writing file", "unexpected pos"),
+        ("PytorchStreamWriter failed writing file", "unexpected pos", "basic_ios::clear: iostream error"),
         _DISK_FULL,
         _STORAGE_FAILED,
-        when="inline_container|PytorchStreamWriter",
+        when="inline_container|PytorchStreamWriter|RuntimeError: basic_ios",
         tell_apart="run df -h on the checkpoint's folder",
     ),
     JobError(
@@ -409,7 +409,7 @@ SIGNALS = JobErrors(
     ),
     JobError(
         "signal.int",
-        ("KeyboardInterrupt", "got signal: 2"),
+        ("KeyboardInterrupt", "got signal: 2", "Main process received SIGINT"),
         _FROM_OUTSIDE._replace(text="somebody pressed Ctrl-C", fix="if it had hung, the traceback shows where"),
         role="symptom",
         meaning="the job was interrupted",

@@ -17,6 +17,8 @@ NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory: 'last.pt'"
 REPORT = "srun: error: gpu1: task 0: Exited with exit code 1\n"
 CANCELLED = "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-01T10:00:00{} ***\n"
 TIME_LIMIT = CANCELLED.format(" DUE TO TIME LIMIT")
+NO_CONDA = "CondaError: Run 'conda init' before 'conda activate'\n"
+WARNING = "nets.py:59: FutureWarning: weights_only is off\n"
 
 
 def output(lines):
@@ -50,6 +52,7 @@ def test_a_log_that_was_appended_to_is_answered_for_its_last_run(tmp_path):
         (traceback(NO_MODULE) + GAVE_UP + traceback("KeyError: 1") + GAVE_UP, "job", "KeyError"),
         (traceback(NO_MODULE, prefix=RANK) + GAVE_UP + traceback("KeyError: 1", prefix=RANK), "job", "KeyError"),
         (traceback("KeyError: 'a'") + traceback("KeyError: 'b'") + traceback("KeyError: 'c'"), "job", "'c'"),
+        (traceback(NO_MODULE) + traceback(NO_FILE), "job", "last.pt"),
         # One run: other ranks, a launcher's next attempt, a chain, the script's next steps, and what a fault leads to.
         (traceback(DISK_FULL) + traceback("KeyError: 1") + REPORT, "environment", "No space"),
         (traceback(DISK_FULL) + REPORT + traceback("KeyError: 1"), "environment", "No space"),
@@ -88,6 +91,36 @@ def test_a_log_that_was_appended_to_is_answered_for_its_last_run(tmp_path):
             "environment",
             "libfast",
         ),
+        (NO_CONDA + TIME_LIMIT, "job", "TIME LIMIT"),
+        (NO_CONDA + WARNING * 2 + traceback(NO_MODULE), "environment", "conda init"),
+        (
+            "[W 2026-03-01 09:00:00.061 ServerApp] wrote error: 'Forbidden'\n"
+            + traceback("tornado.web.HTTPError: HTTP 403: Forbidden").replace("<module>", "_execute")
+            + TIME_LIMIT,
+            "job",
+            "TIME LIMIT",
+        ),
+        (
+            "ERROR Could not load bitsandbytes native library: a.so: cannot open shared object file\n"
+            + traceback("OSError: a.so: cannot open shared object file").replace(
+                "train.py", f"{LIBRARY}/bitsandbytes/cextension.py"
+            )
+            + traceback("KeyError: 1"),
+            "job",
+            "KeyError",
+        ),
+        # A program that the job started says why the job then fails.
+        (
+            'Exception in thread "main" java.lang.UnsupportedClassVersionError: Score\n' + traceback("IndexError: 0"),
+            "environment",
+            "UnsupportedClass",
+        ),
+        (
+            "THCudaCheck FAIL file=THCGeneral.cpp line=54 error=3 : initialization error\n"
+            + traceback("RuntimeError: cuda runtime error (3)", f"{LIBRARY}/../multiprocessing/process.py:9:run"),
+            "job",
+            "runtime error (3)",
+        ),
         # A worker's traceback is as final as the exception that quotes it.
         (
             traceback("RuntimeError: Caught OSError in DataLoader worker process 0.")
@@ -114,6 +147,14 @@ def test_the_error_that_counts(log, blame, text):
     "log",
     [
         steps(5) + TIME_LIMIT + stamped(300, 10),
+        NO_CONDA + WARNING * 2,
+        "[12:45:56] Final Bellman Error for softQ: 0.309. Epochs: 46\n",
+        "A list as an index is deprecated, and will result either in an error or in another value\n",
+        "Error processing line 1 of a.pth:\n\n"
+        + traceback("AttributeError: no 'loader'")
+        .replace("train.py", "/usr/lib/python3.8/site.py")
+        .replace("<module>", "addpackage"),
+        "INFO Received request 7: prompt: 'Why? " + traceback("KeyError: 1").replace("\n", "\\n") + "'\n" + output(5),
         "mkdir: cannot create directory '/data': Permission denied\n" + output(150),
         "ERROR the cache is stale\n" + output(150),
         "ERROR cannot read a.mid: Permission denied\n" + "Processed 100/300 files\n" * 3,
@@ -151,6 +192,51 @@ def test_the_exit_code_brings_back_an_error_that_output_followed():
 @pytest.mark.parametrize(
     ("log", "blame", "cause"),
     [
+        (traceback("ModuleNotFoundError: No module named 'utils.data'"), "job", "the job's own is not on"),
+        (traceback("ModuleNotFoundError: No module named 'datasets'"), "environment", "not installed"),
+        (
+            traceback("ModuleNotFoundError: No module named 'utils'", f"{LIBRARY}/a.py:1:f"),
+            "environment",
+            "not installed",
+        ),
+        ("run.sh: line 7: --batch-size: command not found", "job", "argument as a command"),
+        ("run.sh: line 2: $'\\r': command not found", "job", "Windows line ends"),
+        (NO_CONDA, "environment", "could not load a module"),
+        (traceback("RuntimeError: basic_ios::clear: iostream error"), "environment", "full"),
+        (traceback("gzip.BadGzipFile: Not a gzipped file (b'<?')", f"{LIBRARY}/a.py:1:f"), "job", "not of the format"),
+        (traceback("RuntimeError: context has already been set", f"{LIBRARY}/a.py:1:f"), "job", "start method"),
+        (traceback("AssertionError: 4 not less than 3", f"{LIBRARY}/../unittest/case.py:1:fail"), "job", "own code"),
+        (traceback("sqlite3.OperationalError: attempt to write a readonly database"), "environment", "refused a call"),
+        (traceback("ModuleNotFoundError: No module named 'lib.model._C'"), "environment", "not installed"),
+        (
+            traceback(
+                "AttributeError: 'NoneType' object has no attribute 'cquantize'", f"{LIBRARY}/bitsandbytes/a.py:1:f"
+            ),
+            "environment",
+            "bitsandbytes",
+        ),
+        (traceback("TypeError: 'ABCMeta' object is not subscriptable"), "environment", "versions"),
+        ("run.sh: line 3: torchrun: command not found\n" + WARNING * 2, "environment", "not there"),
+        ("run.sh: line 3: ray: command not found\n" + TIME_LIMIT, "environment", "not there"),
+        (traceback("AssertionError: ", f"{LIBRARY}/numpy/testing/utils.py:1:assert_equal"), "job", "own code"),
+        (
+            traceback("OSError: out/best is not a local folder and is not a valid model identifier"),
+            "job",
+            "nor on the hub",
+        ),
+        (traceback("huggingface_hub.errors.GatedRepoError: 403 Client Error."), "environment", "no token"),
+        (traceback("OSError: Incorrect path_or_model_id: '/m/a/'", f"{LIBRARY}/hub.py:8:f"), "job", "a file that"),
+        ("SystemError: Operator relu raises an paddle::memory::allocation::BadAlloc exception.", "job", "GPU memory"),
+        ("ValueError: (InvalidArgument) TCP receive error. Details: Success.", "unknown", "another process"),
+        ("MisconfigurationException: You requested GPUs: [0]\n But your machine only has: []", "environment", "no GPU"),
+        ("MisconfigurationException: You requested GPUs: [1]\n But your machine only has: [0]", "job", "names a GPU"),
+        ("Target 1 is out of bounds.", "job", "label"),
+        (
+            steps(5)
+            + "[2026-03-01 10:00:00,690] [INFO] [launch.py:324:sigkill_handler] Main process received SIGINT, exiting",
+            "unknown",
+            "interrupted",
+        ),
         (traceback("EOFError: EOF when reading a line"), "job", "asks a question"),
         (traceback("ImportError: attempted relative import with no known parent package"), "job", "started as a"),
         (traceback('ValueError: Unknown model architecture "s3d"'), "job", "own code"),

@@ -118,7 +118,13 @@ MEMORY_ERRORS = JobErrors(
         explains=("cudnn.failed", "cuda.first-kernel", "cudnn.init", "cublas.init", "cuda.unknown"),
     ),
     # PaddlePaddle raises a MemoryError without a message, and tells below it which memory ran out.
-    JobError("gpu.memory-of-paddle", "Out of memory error on GPU", TOO_LARGE, GPU_TAKEN, explains=("host.memory",)),
+    JobError(
+        "gpu.memory-of-paddle",
+        ("Out of memory error on GPU", "paddle::memory::allocation::BadAlloc"),
+        TOO_LARGE,
+        GPU_TAKEN,
+        explains=("host.memory",),
+    ),
     JobError("gpu.memory-tight", "this is not a failure", role="harmless"),
     JobError(
         "gpu.memory-at-start",

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 def _any(*phrases: str) -> str:
     """Returns a pattern for any of these, from the start of a word and in any case. "..." stands for a few words."""
-    return rf"(?i:\b(?:{'|'.join(phrases).replace(' ... ', '.{0,60}')}))"
+    return rf"(?i:\b(?=\w)(?:{'|'.join(phrases).replace(' ... ', '.{0,60}')}))"
 
 
 _NOT = r"(?:not|n['o]?t)"
@@ -23,7 +23,7 @@ OF_VERSIONS = _any(
     r"(?:compiled|built) (?:against|with|for|using) ... (?:version|[0-9]\.[0-9])",
     r"(?:requires?|needs?|supported on) (?:at least )?(?:python|(?:py)?torch|tensorflow|jax|numpy|cuda)\W{0,4}[0-9]",
     r"(?:requires?|needs?) [\w.-]{2,40} ?[<>]=? ?[0-9]+\.[0-9]",
-    r"installed version|already (?:registered|used by a \w+ config)|'ABCMeta' object is not subs",
+    r"installed version|already (?:registered|used by a \w+ config)|ABCMeta' object is not subs",
     r"too (?:old|new)\b|no longer (?:supported|available)",
     r"(?:is|was|been|are) (?:deprecated(?!.*same size)|removed (?:in|from))",
     r"binary incompatib|ABI\b|symbol ... not found|future feature",
@@ -51,15 +51,15 @@ OF_SETUP = _any(
     rf"no available (?:kernel|backend)|{_CANNOT} load lib\w|dynamic link library|UnsatisfiedLinkError",
 )
 OF_RIGHTS = _any(
-    rf"operation not permitted|{_CANNOT} (?:write|create dir)|not writ\w*ble|database is locked",
+    rf"operation not permitted|{_CANNOT} (?:write|create dir)|not writ\w*ble|database is locked|readonly database",
     r"must (?:be )?(?:run as )?root|requires? (?:root|admin)|insufficient (?:permission|privilege)",
-    r"licen[sc]e (?:checkout|server|manager|has expired)",
+    r"licen[sc]e (?:checkout|server|manager|has expired)|token (?:has|is) expired",
 )
 OF_MISSING_FILES = _any(
     r"no such file or directory|file name too long",
     r"(?:file|directory|path|folder)\b.{0,100}(?:not found|does not exist)",
     rf"{_CANNOT} (?:open|access|read|find) (?:\w+ )?file|does not appear to have a file|can't load (?:the )?\w+ for",
-    r"file \S+ cannot be opened|found 0 (?:files|images)|is not a local folder",
+    r"file \S+ cannot be opened|found 0 (?:files|images)|incorrect path",
     r"repo id must be ... '/|\S+\.\w+ already exists",
 )
 OF_INPUT = _any(

@@ -17,6 +17,11 @@ from ...common._blame import (
 
 _OTHER_PROCESS = "give preflight why the whole log, with the stderr of every process"
 
+_NO_TOKEN = environment(
+    "the job has no token that may fetch this",
+    "accept the model's terms, and give the job HF_TOKEN or the service's key",
+)
+
 TRAINING_ERRORS = JobErrors(
     "torch, DeepSpeed, Megatron, JAX, TensorFlow and ONNX Runtime",
     JobError(
@@ -37,6 +42,14 @@ TRAINING_ERRORS = JobErrors(
             "tensors have shapes or indices that do not fit",
             "print the shapes at the place shown, and check the data against the model",
         ),
+    ),
+    JobError(
+        "model.label",
+        "is out of bounds",
+        job(
+            "a label is not among the model's classes", "count the labels from 0, and give the model an output for each"
+        ),
+        when=r"\bTarget -?[0-9]+ is out of bounds",
     ),
     JobError(
         "model.placement",
@@ -132,6 +145,7 @@ TRAINING_ERRORS = JobErrors(
             "pickle data was truncated",
             "truncated file: eof",
             "File is not a zip file",
+            "BadGzipFile",
             "Ran out of input",
         ),
         job(
@@ -397,12 +411,17 @@ SERVING_ERRORS = JobErrors(
             "trying to access a gated repo",
             "Invalid user token",
             "api_key not configured",
-            "RepositoryNotFoundError",
         ),
-        environment(
-            "the job has no token that may fetch this",
-            "accept the model's terms, and give the job HF_TOKEN or the service's key",
+        _NO_TOKEN,
+    ),
+    JobError(
+        "hub.no-such-name",
+        ("RepositoryNotFoundError", "is not a local folder and is not a valid model identifier"),
+        job(
+            "the model or dataset that the job names is neither a folder here nor on the hub",
+            "correct the name or the path",
         ),
+        _NO_TOKEN._replace(text="it is private, and the job has no token for it"),  # the hub answers both alike
     ),
     JobError(
         "hub.offline",

@@ -108,6 +108,16 @@ OTHER_LANGUAGES = JobErrors(
         job("a module of a package was started as a script", "start it with python -m PACKAGE.MODULE"),
     ),
     JobError(
+        "python.start-method",
+        "RuntimeError: context has already been set",
+        job("the job sets multiprocessing's start method twice", "set it once, below if __name__ == '__main__'"),
+    ),
+    JobError(
+        "java.too-old",
+        "UnsupportedClassVersionError",
+        environment("the Java runtime is older than the program needs", "load a newer Java, and set JAVA_HOME"),
+    ),
+    JobError(
         "test.assertion", "assert", OWN_CODE._replace(text="a test's assertion failed"), when=r"(^| )E {3,}assert "
     ),
     JobError(
@@ -116,6 +126,17 @@ OTHER_LANGUAGES = JobErrors(
         _NO_PROGRAM,
         role="vague",
         when=r"\S: [0-9]+: (exec: )?\S+: not found$|/env: .\S+: No such",
+    ),
+    JobError(
+        "shell.broken-command",
+        "command not found",
+        job(
+            "the job's script runs an argument as a command, or has Windows line ends",
+            "end each continued line with a backslash and nothing after it, and save the script with LF line ends",
+        ),
+        role="vague",
+        process="continues",
+        when=r": (--?\w\S*|\S+=\S*|\$'\\r'): command not found",
     ),
     JobError(
         "shell.syntax",
@@ -177,6 +198,13 @@ GOING_ON = JobErrors(
             "Download is performed unsandboxed",
         ),
         role="harmless",
+    ),
+    JobError(
+        "python.only-printed",  # these two catch an exception at the top of a module, and go on
+        (),
+        role="harmless",
+        when=".",
+        through=r"\A.*(site(\.py|>):addpackage|bitsandbytes/cextension\.py:<module>)",
     ),
     JobError(
         "progress",

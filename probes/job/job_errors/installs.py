@@ -7,6 +7,9 @@ from preflight import JobError, JobErrors
 from ...common._blame import NO_GPU, SHOW_CONFLICTS, environment, job
 
 _TOOLS_FIX = "install it where the job runs; preflight -r torch.compile names what is missing, and the command"
+_NO_BITSANDBYTES = environment(
+    "bitsandbytes has no library that loads here", "python -m bitsandbytes says which it lacks"
+)
 
 LOADER_ERRORS = JobErrors(
     "glibc's loader, and dlopen as frameworks report it",
@@ -198,6 +201,19 @@ PACKAGE_ERRORS = JobErrors(
             "upgrade it, or install the build for torch's CUDA",
             "python.no-binary-for-cuda",
         ),
+    ),
+    JobError(
+        "package.no-bitsandbytes",
+        "Could not load bitsandbytes native library",
+        _NO_BITSANDBYTES,
+        role="warning",
+    ),
+    JobError(
+        "package.no-bitsandbytes-kernel",
+        "'NoneType' object has no attribute",
+        _NO_BITSANDBYTES,
+        when=r"attribute 'c[a-z]",
+        through=r"/bitsandbytes/.*\Z",
     ),
     JobError(
         "package.unresolved",

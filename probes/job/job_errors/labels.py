@@ -83,6 +83,7 @@ LOGGERS = LineLabels(
         r"time=\S+ level=(?P<level>(?i:debug|warn|error|fatal))\w* ",  # logfmt
         r" *(?P<last>what)(?=\(\): )",  # libstdc++, as it aborts
         r"(?P<level>[WE]): ",  # apt
+        rf"\[(?P<level>[DIW]) {_TIME} \w+App\] ?",  # Jupyter
         r"libfabric:\S+<(?P<level>warn|info|debug)> ",
         rf"\[{_TIME}(?: [A-Z]+[0-9]+)*? TP{_RANK}(?: [A-Z]+[0-9]+)*\] ?",  # SGLang
         rf"\[{_TIME}(?: +{_LEVEL})?(?: [\w ]{{1,30}})?\]:? ?",
@@ -90,6 +91,7 @@ LOGGERS = LineLabels(
         rf"\[{_LEVEL} *(?:\|[^\]]*)?\]:? ?",
         # logging's usual formats. NCCL logs its errors as WARN.
         rf"(?![NR]CCL )(?:\[?[\w.]{{1,80}}\]?(?: -|:)? )?\[?{_LEVEL}\]?(?::[\w.]+:| +[|-] |:? |:)",
+        r"\[launch\.py:[0-9]+:sigkill_handler\] (?P<last>Main)(?= process received)",  # DeepSpeed, at the level INFO
         r"\[[\w./]+\.py:[0-9]+(?::\w+)?\] ?|[\w.]+\.py:[0-9]+\] ?",  # vLLM and DeepSpeed
         r"\S.{0,300}?:[0-9]+: \w*(?P<level>Warning): ",  # Python's warnings
         r"(?:MIOpen\(HIP\): )?(?P<level>[Ww]arning)(?::| (?=\[))",

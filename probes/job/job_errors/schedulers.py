@@ -233,6 +233,7 @@ SCHEDULER_ERRORS = JobErrors(
             "check the name with module spider or conda env list, and source conda.sh in the script",
         ),
         role="vague",
+        process="continues",
         explains=("python.no-module", "shell.not-found"),
     ),
     JobError(

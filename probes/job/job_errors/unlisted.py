@@ -33,6 +33,12 @@ _BAD_INPUT = job(
 _SMALLEST_EXAMPLE = "run the library's smallest example in the same environment: if that passes, it is the job"
 _NAMES = r"^(\w+\.)*"
 _INSTALL_PATH = r"(/(bin|lib|lib64|include|site-packages)/|(?<![\w.])/(run|dev|proc|sys|etc)/)"
+#: What projects call their own modules.
+_OWN_MODULES = (
+    *("src", "lib", "libs", "core", "common", "utils?", "helpers?", "tools", "scripts?", "configs?", "modules"),
+    *("models?", "networks?", "nets", "layers", "losses", "data", "dataset", "data_?loaders?", "data_utils"),
+    *("train", "trainers?", "training", "evaluation", "experiments", "main"),
+)
 #: The classes with which a library refuses a value.
 _REFUSALS = (
     rf"{_NAMES}(Value|Type|Key|Index|ZeroDivision|Overflow|Recursion|Bounds|Method|Argument|UnboundLocal|Name|Syntax"
@@ -63,6 +69,17 @@ _IN_STEP = r"(?ms)\A(?!.*(_dynamo|_inductor|triton)/).*:(forward|backward|__geti
 
 EXCEPTIONS = JobErrors(
     "Python's exception classes, where in a traceback they were raised, and the words that errors have in common",
+    JobError(
+        "python.no-own-module",
+        (),
+        job(
+            "a module of the job's own is not on Python's path",
+            "start the job from the project's top folder with python -m, or add that folder to PYTHONPATH",
+        ),
+        NOT_INSTALLED,
+        exception=rf"No module named '?({'|'.join(_OWN_MODULES)})(\.[A-Za-z]\w*)*('|$)",  # _C is an extension
+        raised_in="job",
+    ),
     JobError(
         "python.no-module",
         (),

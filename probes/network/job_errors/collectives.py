@@ -427,6 +427,7 @@ WAITING = JobErrors(
         "peer.gone",
         (
             "Bad queue pair (QP) number",
+            "TCP receive error",
             "handshake failed due to",
             "Aborting, io error and missing step on node",
             "Cannot communicate with node",

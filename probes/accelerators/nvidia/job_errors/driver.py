@@ -234,6 +234,7 @@ DRIVER_ERRORS = JobErrors(
         ("CUDA error: initialization error", "cuda runtime error (3)"),
         _FORKED,
         through=r"_worker_loop|multiprocessing/(pool|process)\.py",
+        explains=("cuda.init",),
     ),
     JobError(
         "cuda.system-call",
