@@ -127,9 +127,12 @@ class Hits:
         return keep(self._standing, hit)
 
     def bear_on(self, hit: Hit) -> bool:
-        """Says whether a process has died of what leads to this error, or of the node, which no new run mends."""
-        rows = (other.row for other in self._standing.values() if other.is_final)
-        return any(hit.row.id in row.explains or (row.blames_node and row.role == "cause") for row in rows)
+        """Says whether an error leads to this one, or a process has died of the node, which no new run mends."""
+        return any(
+            hit.row.id in other.row.explains or (other.is_final and other.row.blames_node and other.row.role == "cause")
+            for other in self._standing.values()
+            if not other.is_warning
+        )
 
     def start_run(self, line: int, is_sure: bool) -> None:
         """Puts aside the errors before a line, or forgets them if they surely are of an earlier run."""

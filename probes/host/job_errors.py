@@ -98,6 +98,7 @@ SYSTEM_ERRORS = JobErrors(
             "unable to open shared memory object",
             "unable to allocate shared memory",
             "unable to mmap",
+            "Unable to initialize shared memory key",
         ),
         SHM_TOO_SMALL,
         when=r"/dev/shm|</torch_|shared memory|DataLoader worker|encountered in worker",
@@ -114,6 +115,14 @@ SYSTEM_ERRORS = JobErrors(
         _STORAGE_FAILED,
         when="inline_container|PytorchStreamWriter|RuntimeError: basic_ios",
         tell_apart="run df -h on the checkpoint's folder",
+    ),
+    JobError(
+        "host.write-failed-in-save",
+        "Unknown error -1",
+        _DISK_FULL,
+        _STORAGE_FAILED,
+        when="RuntimeError",
+        in_functions=("_save", "_legacy_save"),
     ),
     JobError(
         "host.io",
@@ -220,6 +229,7 @@ SYSTEM_ERRORS = JobErrors(
             "The server socket has failed to listen on any local network address",
         ),
         _PORT_TAKEN,
+        explains=("group.not-started",),
     ),
     JobError("host.port-named", "in use", _PORT_TAKEN, when=r"(?i)port [0-9]+ (is )?(already )?in use"),
     JobError(
@@ -406,6 +416,7 @@ SIGNALS = JobErrors(
             "start it in tmux, with setsid, or through the scheduler",
         ),
         role="stop",
+        process="killed",
     ),
     JobError(
         "signal.int",

@@ -85,6 +85,20 @@ def test_a_log_that_was_appended_to_is_answered_for_its_last_run(tmp_path):
             "unknown",
             "Interrupt",
         ),
+        (
+            traceback("SignalException: Process 47 got signal: 1")
+            + "\nDuring handling of the above exception, another exception occurred:\n\n"
+            + traceback("KeyError: 30").replace("train.py", f"{LIBRARY}/a.py").replace("<module>", "isEnabledFor"),
+            "environment",
+            "signal: 1",
+        ),
+        (
+            "[E socket.cpp:500] The server socket has failed to listen on any local network address.\n"
+            + traceback("KeyError: 'a'")
+            + traceback("ValueError: Default process group has not been initialized"),
+            "environment",
+            "socket",
+        ),
         ("ERROR the cache is stale\n" + CANCELLED.format(""), "unknown", "CANCELLED"),
         (
             "libfast.so: cannot open shared object file\n" + output(70) + traceback("KeyError: 1"),
@@ -148,6 +162,8 @@ def test_the_error_that_counts(log, blame, text):
     [
         steps(5) + TIME_LIMIT + stamped(300, 10),
         NO_CONDA + WARNING * 2,
+        "slurmstepd: error: _cgroup_procs_check: failed on path (null)/cgroup.procs: No such file or directory\n"
+        "slurmstepd: error: Cannot write to cgroup.procs for (null)\n",
         "[12:45:56] Final Bellman Error for softQ: 0.309. Epochs: 46\n",
         "A list as an index is deprecated, and will result either in an error or in another value\n",
         "Error processing line 1 of a.pth:\n\n"
@@ -230,6 +246,30 @@ def test_the_exit_code_brings_back_an_error_that_output_followed():
         ("ValueError: (InvalidArgument) TCP receive error. Details: Success.", "unknown", "another process"),
         ("MisconfigurationException: You requested GPUs: [0]\n But your machine only has: []", "environment", "no GPU"),
         ("MisconfigurationException: You requested GPUs: [1]\n But your machine only has: [0]", "job", "names a GPU"),
+        (
+            traceback("RuntimeError: Unknown error -1", f"{LIBRARY}/torch/serialization.py:2:_save"),
+            "environment",
+            "full",
+        ),
+        (traceback("OSError: [Errno 9] Bad file descriptor"), "job", "under nohup"),
+        (
+            traceback("UsageError: Error communicating with wandb process", f"{LIBRARY}/a.py:1:f"),
+            "environment",
+            "server",
+        ),
+        ("svm: reader.cpp:31: void read(): Assertion `input.is_open()' failed.", "job", "could not open"),
+        ("run.sh: line 34: syntax error: unexpected end of file", "job", "script has a mistake"),
+        ("a.cpp:59:35: error: 'n' was not declared in this scope\n" + output(80), "unknown", "compiler refused"),
+        (
+            "Error: Runtime compute cap 75 is not compatible with compile time compute cap 80",
+            "environment",
+            "architecture",
+        ),
+        (
+            "Unable to initialize shared memory key '/a' to requested size. Error: No such file",
+            "environment",
+            "/dev/shm",
+        ),
         ("Target 1 is out of bounds.", "job", "label"),
         (
             steps(5)

@@ -76,8 +76,8 @@ SUPPORT_ERRORS = JobErrors(
         "gpu.too-old",
         (),
         environment("this GPU's architecture is not one that the library or the feature supports", _NO_KERNEL_FIX),
-        exception=r"(?i)(compute|cuda|minimum) capability|(\b|_)sm_?[0-9]{2}|\bgfx[0-9]|unsupported (gpu|cuda) arch"
-        r"|(device|gpu) (does not (have|support)|is not supported)"
+        exception=r"(?i)(compute|cuda|minimum) cap(ability|\b)|(\b|_)sm_?[0-9]{2}|\bgfx[0-9]"
+        r"|unsupported (gpu|cuda) arch|(device|gpu) (does not (have|support)|is not supported)"
         r"|(ampere|hopper|volta|turing)\b(.{0,20}or (newer|later)| gpus)",
     ),
 )

@@ -103,6 +103,22 @@ OTHER_LANGUAGES = JobErrors(
         ),
     ),
     JobError(
+        "native.no-file",
+        "Assertion",
+        job("the program could not open a file", "correct the path, or the working folder"),
+        role="vague",
+        when=r"Assertion `\S*\.(is_open|good)\(\)' failed",
+        explains=("native.assertion",),
+    ),
+    JobError(
+        "native.compiler",
+        "error",
+        role="symptom",
+        meaning="a compiler refused a source file",
+        tell_apart="if the file is the job's own, correct it; if it is a library's, check the compiler's version",
+        when=r"^\S+\.(c|cc|cpp|cu|cuh|h|hpp)(:[0-9]+:[0-9]+|\([0-9]+\)): error: ",
+    ),
+    JobError(
         "python.relative-import",
         "attempted relative import",
         job("a module of a package was started as a script", "start it with python -m PACKAGE.MODULE"),
@@ -140,7 +156,13 @@ OTHER_LANGUAGES = JobErrors(
     ),
     JobError(
         "shell.syntax",
-        ("Batch script contains DOS line breaks", "syntax error near unexpected token", "unbound variable"),
+        (
+            "Batch script contains DOS line breaks",
+            "syntax error near unexpected token",
+            "syntax error: unexpected end of file",
+            "unexpected EOF while looking for matching",
+            "unbound variable",
+        ),
         job("the job's script has a mistake", "correct the line that the message names"),
     ),
 )

@@ -247,6 +247,8 @@ SCHEDULER_ERRORS = JobErrors(
             "_is_a_lwp",
             "common_file_write_uint32s",
             "to init root cgroup",
+            "_cgroup_procs_check",
+            "Cannot write to cgroup.procs",
             "error unlocking cgroup",
         ),
         role="harmless",

@@ -153,7 +153,7 @@ EXCEPTIONS = JobErrors(
         exception=rf"{_NAMES}(HTTP\w*Error|\w*HTTPError|URLError|SSL\w*Error|ProxyError|ConnectionError"
         r"|Connect(Timeout|Error)|Read(Timeout|TimeoutError)|MaxRetryError|NewConnectionError"
         r"|ChunkedEncodingError|IncompleteRead|NoCredentialsError|ClientError|EndpointConnectionError"
-        r"|CommError|AuthenticationError)\b",
+        r"|CommError|AuthenticationError)\b|Error communicating with wandb",
     ),
     JobError(
         "python.no-program",
@@ -175,6 +175,13 @@ EXCEPTIONS = JobErrors(
         job("a file that the job names is not there", "correct the path, or the working folder"),
         environment("its file system is not mounted here", "mount it, or bind it into the container", "mount.missing"),
         exception=rf"(FileNotFound|NotADirectory|IsADirectory|FileExists)Error|{OF_MISSING_FILES}",
+    ),
+    JobError(
+        "python.closed-file",
+        (),
+        OWN_CODE._replace(text="the job used a file that is closed, as its input is under nohup"),
+        exception=r"^OSError: \[Errno 9\]",
+        raised_in="job",
     ),
     JobError(
         "python.system",

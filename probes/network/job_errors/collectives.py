@@ -424,6 +424,14 @@ WAITING = JobErrors(
         ),
     ),
     JobError(
+        "group.not-started",
+        "Default process group has not been initialized",
+        job(
+            "the job uses torch.distributed without having started it",
+            "call init_process_group first, and let its errors end the job",
+        ),
+    ),
+    JobError(
         "peer.gone",
         (
             "Bad queue pair (QP) number",
