@@ -52,7 +52,7 @@ def _is_beside(hit: Hit, end: Hit) -> bool:
     if end.line < hit.line:  # much fails in a process that is being ended
         is_in_handler = bool(hit.row.exception) and not hit.is_final and hit.line - end.line <= _NEAR_LINES
         return hit.row is UNLISTED or hit.is_unexplained or is_in_handler
-    if hit.row.process == "continues" and end.row.role == "stop":  # the job has then run for all its time
+    if hit.row.process == "continues" and end.row.role == "stop":  # the job ran on until it was stopped
         return True
     return hit.row is UNLISTED and not hit.raised and hit.writer.rank is None and end.writer.rank is None
 

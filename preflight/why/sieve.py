@@ -38,7 +38,7 @@ _TAIL, _END_TAIL = 3, 200
 _MAX_LINE_BYTES = 4000
 #: In a block of longer lines than this, each counts as several against all these limits.
 _USUAL_LINE_BYTES = 200
-#: There, a longer line than this is not taken as a sample.
+#: In such a block, a longer line than this is not taken as a sample.
 _SAMPLE_BYTES = 600
 _OVERLAP_BYTES, _MAX_PIECES = 400, 10
 

@@ -421,7 +421,7 @@ SERVING_ERRORS = JobErrors(
             "the model or dataset that the job names is neither a folder here nor on the hub",
             "correct the name or the path",
         ),
-        _NO_TOKEN._replace(text="it is private, and the job has no token for it"),  # the hub answers both alike
+        _NO_TOKEN._replace(text="it is private or gated, and the job has no token"),  # the hub answers both alike
     ),
     JobError(
         "hub.offline",

@@ -179,7 +179,7 @@ EXCEPTIONS = JobErrors(
     JobError(
         "python.closed-file",
         (),
-        OWN_CODE._replace(text="the job used a file that is closed, as its input is under nohup"),
+        OWN_CODE._replace(text="the job used a closed file, such as its input under nohup"),
         exception=r"^OSError: \[Errno 9\]",
         raised_in="job",
     ),
