@@ -35,10 +35,10 @@ def ask(*arguments, **options):
     return {**json.loads(result.stdout), "code": result.code}
 
 
-def traceback(exception, *frames, prefix=""):
-    """Returns a traceback through frames such as "train.py:12:step". The first is at the top of the script."""
+def traceback(exception, *frames, prefix="", first="train.py:40:<module>"):
+    """Returns a traceback through frames such as "train.py:12:step". `first` is the outermost."""
     lines = ["Traceback (most recent call last):"]
-    for frame in ("train.py:40:<module>", *frames):
+    for frame in (first, *frames):
         file, line, function = frame.split(":")
         lines += [f'  File "{file}", line {line}, in {function}', "    result = work(batch)"]
     return "".join(f"{prefix}{line}\n" for line in [*lines, *exception.splitlines()])

@@ -8,9 +8,7 @@ import pytest
 from rig.why import ECC, LIBRARY, answer_to, ask, steps, traceback
 
 RANK = "[rank0]: "
-GAVE_UP = traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:").replace(
-    "train.py", "torchrun"
-)
+GAVE_UP = traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", first="torchrun:40:<module>")
 NO_MODULE = "ModuleNotFoundError: No module named 'einops'"
 DISK_FULL = "OSError: [Errno 28] No space left on device"
 NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory: 'last.pt'"
@@ -31,7 +29,7 @@ def stamped(lines, seconds_apart):
 
 
 def of_another_script(exception):
-    return traceback(exception).replace("train.py", "evaluate.py")
+    return traceback(exception, first="evaluate.py:40:<module>")
 
 
 def test_a_log_that_was_appended_to_is_answered_for_its_last_run(tmp_path):
@@ -88,7 +86,7 @@ def test_a_log_that_was_appended_to_is_answered_for_its_last_run(tmp_path):
         (
             traceback("SignalException: Process 47 got signal: 1")
             + "\nDuring handling of the above exception, another exception occurred:\n\n"
-            + traceback("KeyError: 30").replace("train.py", f"{LIBRARY}/a.py").replace("<module>", "isEnabledFor"),
+            + traceback("KeyError: 30", first=f"{LIBRARY}/a.py:40:isEnabledFor"),
             "environment",
             "signal: 1",
         ),
@@ -109,15 +107,16 @@ def test_a_log_that_was_appended_to_is_answered_for_its_last_run(tmp_path):
         (NO_CONDA + WARNING * 2 + traceback(NO_MODULE), "environment", "conda init"),
         (
             "[W 2026-03-01 09:00:00.061 ServerApp] wrote error: 'Forbidden'\n"
-            + traceback("tornado.web.HTTPError: HTTP 403: Forbidden").replace("<module>", "_execute")
+            + traceback("tornado.web.HTTPError: HTTP 403: Forbidden", first="train.py:40:_execute")
             + TIME_LIMIT,
             "job",
             "TIME LIMIT",
         ),
         (
             "ERROR Could not load bitsandbytes native library: a.so: cannot open shared object file\n"
-            + traceback("OSError: a.so: cannot open shared object file").replace(
-                "train.py", f"{LIBRARY}/bitsandbytes/cextension.py"
+            + traceback(
+                "OSError: a.so: cannot open shared object file",
+                first=f"{LIBRARY}/bitsandbytes/cextension.py:40:<module>",
             )
             + traceback("KeyError: 1"),
             "job",
@@ -167,9 +166,7 @@ def test_the_error_that_counts(log, blame, text):
         "[12:45:56] Final Bellman Error for softQ: 0.309. Epochs: 46\n",
         "A list as an index is deprecated, and will result either in an error or in another value\n",
         "Error processing line 1 of a.pth:\n\n"
-        + traceback("AttributeError: no 'loader'")
-        .replace("train.py", "/usr/lib/python3.8/site.py")
-        .replace("<module>", "addpackage"),
+        + traceback("AttributeError: no 'loader'", first="/usr/lib/python3.8/site.py:40:addpackage"),
         "INFO Received request 7: prompt: 'Why? " + traceback("KeyError: 1").replace("\n", "\\n") + "'\n" + output(5),
         "mkdir: cannot create directory '/data': Permission denied\n" + output(150),
         "ERROR the cache is stale\n" + output(150),
