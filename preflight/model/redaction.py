@@ -19,8 +19,8 @@ from .secrets import COMMON, DISTINCTIVE, NAME_LIKE, distinctness, is_secret_nam
 _HIDDEN = "(hidden)"
 #: This much of either end of a secret is recognised where the rest has been cut off.
 _MIN_PIECE = 8
-#: A name that is given a value: `name=`, `name: `, `"name": ` or `--name `. Two equals signs pin a package.
-_NAME = r"""(?<![\w-])(?:([\w-]+)(?:=(?!=)| = |(: +)|["']: *)|(--[\w-]+) +(?!-))"""
+#: A name with a value: `name=`, `name: `, `"name": `, `--name ` or `'--name', `. Two equals signs pin a package.
+_NAME = r"""(?<![\w-])(?:([\w-]+)(?:=(?!=)| = |(: +)|["']: *)|(--[\w-]+)(?: +(?!-)|["'], *(?=["'][^-])))"""
 _VALUE = r"""(?i:(?:Basic|Bearer|Token) +)?('[^']*'|"[^"]*"|[^\s'"]+)"""
 _TRIVIAL_VALUE = r"(?i:true|false|none|null|[0-9]{1,4})\W*"
 #: How the tokens of Hugging Face, NGC, GitHub and GitLab start. They are often read from a file, and so not known.
