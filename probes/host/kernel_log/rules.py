@@ -57,7 +57,9 @@ def observe_events(
     for event in log.events if events is None else events:
         if event.kind not in ((kinds,) if isinstance(kinds, str) else kinds) or not wanted(facts, event):
             continue
-        seen = _observe(facts, event, describe)._replace(age_seconds=None if log.saved else event.age_seconds)
+        # By its age, a node's memory would take an event in a saved log for one of its own that has been cleared.
+        age = None if log.saved and facts.request.state else event.age_seconds
+        seen = _observe(facts, event, describe)._replace(age_seconds=age)
         if not log.saved and (seen.severity == "fail" or seen.hold):
             timeless = describe(facts, replace(event, age_seconds=None), device_of(facts, event)).summary
             until = seen.hold.until if seen.hold else "reboot"
