@@ -65,10 +65,11 @@ class JobError:
     phase: it applies only in this phase of the job, and then wins over other rows for its texts.
     process: what the line tells of the process that it is about.
     explains: ids of other rows. If one of those would be the answer, this one is.
+    undoes: for a harmless row, the ids of rows whose errors are over once its line has come.
     exit_codes: it also applies to a job that ended with one of these.
     exception: makes it a general rule for Python exceptions that no text matches. This regular expression must match
-        the exception's name and message. Such rules are tried in order. One with a cause, for any place, is also
-        tried on other errors.
+        the exception's name and message, which a failed `assert` statement follows. Such rules are tried in order. One
+        with a cause, for any place, is also tried on other errors.
     raised_in: for such a rule, where the innermost frame must be: in the job's own code, in an installed library, or
         in a library that was being imported.
     through: it applies only to an error whose traceback, or the stack printed after it, matches this regular
@@ -101,10 +102,11 @@ class JobError:
         is_state: bool = False,
         ends_job: bool = False,
         gave_up: bool = False,
+        undoes: Sequence[str] = (),
     ) -> None:
         self.id, self.causes, self.role, self.meaning, self.tell_apart = id, causes, role, meaning, tell_apart
         self.texts = (texts,) if isinstance(texts, str) else tuple(texts)
-        self.when, self.explains, self.exit_codes = when, explains, exit_codes
+        self.when, self.explains, self.undoes, self.exit_codes = when, explains, undoes, exit_codes
         self.exception, self.raised_in, self.through, self.in_functions = exception, raised_in, through, in_functions
         self.phase: Phase = "running" if once_running else phase
         self.process: Process = "unaffected" if is_state else process

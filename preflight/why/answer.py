@@ -42,7 +42,7 @@ def diagnose(
     hit = choose(found, exit_code)
     row = hit.row if hit else _without_a_line(found, exit_code)
     by_exit_code = table.for_exit_code(exit_code) if exit_code else None
-    if by_exit_code and (hit is None or hit.row.role == "symptom"):
+    if by_exit_code and (hit is None or hit.row.role == "symptom" or _says_more(by_exit_code, hit)):
         row = by_exit_code
     first_error = _first_error(hit, found) if hit else None
     evidence = [*_place(hit), *_other_errors(found.hits, hit), *found.damage]
@@ -80,6 +80,11 @@ def diagnose(
     text = cause.text + (f". Less often: {_numbered(others, 2)}" if others else "")
     fix = cause.fix + (f". To be sure, {row.tell_apart}" if others and row.tell_apart else "")
     return Diagnosis(cause.blame, text, fix, cause.default_action, first_error, evidence)
+
+
+def _says_more(by_exit_code: JobError, hit: Hit) -> bool:
+    """Says whether an exit status names a cause, while the log has only the words of a line that no row knows."""
+    return bool(hit.row.exception) and not (hit.raised or by_exit_code.meaning)
 
 
 def _next_step(causes: Sequence[Cause], weighed: Weighed) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 from ..plugin.job_errors import JobError
-from .fate import Fate, fate_after
+from .fate import Fate, fate_after, is_history
 from .hits import BUFFERED_LINES, REASON_LINES, REASON_LINES_AFTER, UNLISTED, Hit
 from .scan import Scan
 
@@ -41,7 +41,9 @@ def choose(found: Scan, exit_code: int | None) -> Hit | None:
     possible = [hit for hit in possible if not any(_is_beside(hit, end) for end in ends)]
     first = _in_full(_heaviest(possible), possible)
     first = _reason_for(first, found.hits) or first
-    first = _explained(first, [hit for hit in found.hits if hit.row.explains and (hit.is_warning or hit.stands)])
+    # An old fault may still keep a job from starting.
+    current = [hit for hit in found.hits if not (first.had_progress and is_history(hit, found))]
+    first = _explained(first, [hit for hit in current if hit.row.explains and (hit.is_warning or hit.stands)])
     return _unless_a_peer_ended(first, possible)
 
 
@@ -50,8 +52,10 @@ def _is_beside(hit: Hit, end: Hit) -> bool:
     if end.file != hit.file:
         return False
     if end.line < hit.line:  # much fails in a process that is being ended
-        is_in_handler = bool(hit.row.exception) and not hit.is_final and hit.line - end.line <= _NEAR_LINES
-        return hit.row is UNLISTED or hit.is_unexplained or is_in_handler
+        is_in_library = hit.raised is not None and hit.raised.places == ["library"]
+        may_be_of_ending = not hit.is_final or (is_in_library and end.row.role == "stop")
+        is_of_ending = bool(hit.row.exception) and may_be_of_ending and hit.line - end.line <= _NEAR_LINES
+        return hit.row is UNLISTED or hit.is_unexplained or is_of_ending
     if hit.row.process == "continues" and end.row.role == "stop":  # the job ran on until it was stopped
         return True
     return hit.row is UNLISTED and not hit.raised and hit.writer.rank is None and end.writer.rank is None
@@ -115,6 +119,8 @@ def _explained(hit: Hit, others: list[Hit]) -> Hit:
         if hit.row.id in other.row.explains
         # A job that got to work was not ended for a wait before that.
         if not (hit.is_from_outside and other.is_outlived and not other.had_progress)
+        # Nor did it wait for a link or a device with which it has worked since.
+        if not (hit.row.role in ("stop", "symptom") and other.row.blames_node and other.is_surely_outlived)
     ]
     if not explaining:
         return hit

@@ -23,6 +23,7 @@ from enum import IntEnum
 from .endings import WARNING_LINES
 from .hits import BUFFERED_LINES, UNLISTED, Hit
 from .scan import Scan
+from .times import LONG_AGO_SECONDS
 
 #: The most that Python's buffer of 128 KiB holds, of short lines; and that a tool's message goes on for.
 _MAX_BUFFERED_LINES, _MESSAGE_LINES = 8000, 2
@@ -30,6 +31,8 @@ _MAX_BUFFERED_LINES, _MESSAGE_LINES = 8000, 2
 _ENDING_LINES = 100
 #: So many lines of a logger show that a script has started its program.
 _STARTED_LINES = 2
+#: A job that hangs is ended within this time, as few queues allow more.
+_LONGEST_JOB_SECONDS = 14 * 86400
 
 
 class Fate(IntEnum):
@@ -46,6 +49,8 @@ class Fate(IntEnum):
 
 
 def fate_after(hit: Hit, found: Scan) -> Fate:
+    if is_history(hit, found):
+        return Fate.WENT_ON
     if hit.is_warning:
         return _after_last_word(hit) if hit.is_last_word else Fate.WENT_ON
     if hit.is_outlived:
@@ -65,6 +70,16 @@ def fate_after(hit: Hit, found: Scan) -> Fate:
     has_more_lines = hit.row.process == "unaffected" and hit.lines_after > _MESSAGE_LINES
     is_open = hit.may_be_in_passing and (has_more_lines or found.with_progress - {hit.file})
     return Fate.OPEN if is_open else Fate.STOPPED
+
+
+def is_history(hit: Hit, found: Scan) -> bool:
+    """Says whether it is a node's fault from long before the job's end, as where a script prints the kernel's log."""
+    if not (hit.may_be_in_passing and hit.time):
+        return False
+    ends = [other for other in found.hits if other.stands and other.is_final]
+    longest_wait = _LONGEST_JOB_SECONDS if any(end.is_from_outside and end.row.role == "stop" for end in ends) else 0
+    alive = max([found.times.worked, *(end.time - longest_wait for end in ends if end.time)])
+    return hit.time < alive - LONG_AGO_SECONDS
 
 
 def _after_last_word(hit: Hit) -> Fate:

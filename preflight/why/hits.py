@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from ..model.records import field, record
 from ..plugin.job_errors import JobError
 from .lines import Writer
+from .times import LONG_AGO_SECONDS
 from .tracebacks import Frame, Raised
 
 #: An error is outlived once this many lines of progress have followed it.
@@ -22,6 +25,14 @@ REASON_LINES, REASON_LINES_AFTER = 30, 3
 
 #: Stands for an error that no row matches.
 UNLISTED = JobError("unlisted", (), role="symptom", meaning="the log has an error that preflight does not know")
+#: Stands for a launcher's report of a rank that has failed without an error, while others have one.
+SILENT_EXIT = JobError(
+    "silent-exit",
+    (),
+    role="death",
+    meaning="a rank ended without an error in this log, as after sys.exit(), and the others then lost it",
+    tell_apart="read the last lines that this rank printed, or its own log if it has one",
+)
 
 
 @record
@@ -75,6 +86,11 @@ class Hit:
         return not (self.is_warning or self.is_outlived)
 
     @property
+    def is_surely_outlived(self) -> bool:
+        """Whether work has followed it that cannot have been waiting in a buffer."""
+        return self.is_outlived and (self.progress >= BUFFERED_LINES or not self.may_be_last)
+
+    @property
     def may_be_in_passing(self) -> bool:
         """Whether it is a node's fault that a tool may have printed, as a job's script has nvidia-smi do."""
         return not (self.is_final or self.raised) and self.row.blames_node
@@ -103,11 +119,15 @@ class Hit:
 
 
 def keep(kept: dict[tuple[object, ...], Hit], hit: Hit) -> Hit:
-    """Keeps the earlier of two hits of one kind, with the ranks of both, and returns it."""
+    """Keeps the earlier of two hits of one kind, with the ranks of both, and returns it.
+
+    Of two faults that lie far apart in a copy of the kernel's log, it keeps the later.
+    """
     known = kept.setdefault(hit.kind, hit)
     known.ranks |= hit.ranks
     known.last_line = hit.last_line = max(known.last_line, hit.last_line, hit.line)
-    if hit.is_before(known):
+    is_history = hit.may_be_in_passing and hit.time and known.time and abs(hit.time - known.time) > LONG_AGO_SECONDS
+    if known.is_before(hit) if is_history else hit.is_before(known):
         hit.ranks, kept[hit.kind] = known.ranks, hit
     elif known.file == hit.file and known.writer.rank is None and known.row.role != "cause":
         known.writer = known.writer.filled_from(hit.writer)  # a launcher names the rank only in its summary
@@ -165,6 +185,11 @@ class Hits:
             needed = BUFFERED_LINES if hit.is_final and not is_printed else _PROGRESS_AFTER_ERROR
             if is_restart or hit.progress >= needed:
                 self._outlive(key)
+
+    def undo(self, ids: Container[str]) -> None:
+        """Forgets the errors of these rows."""
+        if ids:
+            self._standing = {key: hit for key, hit in self._standing.items() if hit.row.id not in ids}
 
     def note_logging(self) -> None:
         for hit in self._standing.values():

@@ -11,14 +11,15 @@ from ..model.records import field, record
 from ..plugin.extensions import Extensions
 from ..plugin.job_errors import ERROR_ROLES, JobError, Phase
 from .endings import Ending, complaint_in
-from .hits import BUFFERED_LINES, REASON_LINES, REASON_LINES_AFTER, UNLISTED, Hit, Hits, keep
+from .hits import BUFFERED_LINES, REASON_LINES, REASON_LINES_AFTER, SILENT_EXIT, UNLISTED, Hit, Hits, keep
 from .lines import Line, LineParser
 from .logs import Damaged, Log, blocks_of
+from .quotations import Quotations
 from .runs import Runs, Start
 from .sieve import Sieve
 from .stacks import Stack, place_in, with_stacks
 from .table import Table
-from .times import Times, time_of
+from .times import LONG_AGO_SECONDS, Times, time_of
 from .tracebacks import DIRECT_CAUSE, Announcement, Raised, Tracebacks, unpacked
 from .writers import Hosts, Writers
 
@@ -76,7 +77,7 @@ class _Reader:
         self._log, self._table, self._parser, self._found = log, table, parser, found
         self._now = log.modified or time.time()
         self._tracebacks, self._writers, self._hits = Tracebacks(), Writers(parser, log.name, found.hosts), Hits()
-        self._runs = Runs()
+        self._runs, self._quotations = Runs(), Quotations()
         self._last_exception: Hit | None = None
         self._last_error: Hit | None = None
         self._announced: dict[int | None, Announcement] = {}
@@ -95,7 +96,7 @@ class _Reader:
         if start := self._runs.start_at(line):
             self._start_run(start)
         before = self._announced.pop(rank, "")
-        if self._tracebacks.is_inside(line, before):
+        if self._tracebacks.is_inside(line, before) or self._quotations.is_quoted(line.number, line.message):
             return
         if line.message.lstrip().startswith(DIRECT_CAUSE) and self._last_exception:
             self._hits.add(replace(self._last_exception, is_warning=False, is_final=True))
@@ -103,7 +104,8 @@ class _Reader:
         self._writers.note(line)
         if line.level in ("info", "warning"):
             self._hits.note_logging()
-        if stamp := time_of(line.whole, self._now):
+        stamp = time_of(line.whole, self._now)
+        if stamp and stamp > self._last_stamp[1] - LONG_AGO_SECONDS:  # an older one is quoted
             self._last_stamp = line.number, stamp
 
         raised = self._tracebacks.exception_in(line)
@@ -125,7 +127,9 @@ class _Reader:
                 self._read_plain(line, stamp)
         elif row.role in ("progress", "success"):
             self._note_progress(row, line, stamp)
-        elif row.role != "harmless":
+        elif row.role == "harmless":
+            self._hits.undo(row.undoes)
+        else:
             is_handled |= raised.is_handled if raised and raised.innermost else before == "handled" and not is_end
             is_quiet = line.level == "warning" or (line.level == "info" and not (is_uncaught or line.is_last))
             hit = self._hit(row, line, stamp, raised, row.role == "warning" or is_quiet or is_handled)
@@ -135,11 +139,17 @@ class _Reader:
             kept, self._last_error = self._hits.add(hit), hit
             is_routine = line.level == "info" or (is_handled and (not raised or raised.is_of_import))
             if raised:
-                self._last_exception = kept
+                self._note_exception(kept, raised)
             if row.leaves_reason and not hit.is_warning and (not raised or row.role == "vague"):
                 self._add_clue(line, stamp)
             if hit.is_warning and row.causes and not is_routine:
                 self._ending.add_warning(replace(hit, is_of_first_call=self._is_in(line, place, "start")))
+
+    def _note_exception(self, hit: Hit, raised: Raised) -> None:
+        """Remembers an exception. If it is a slip in the handler of a failed import, that import ended nothing."""
+        last, self._last_exception = self._last_exception, hit
+        if last and last.raised and last.raised.is_of_import and raised.is_slip_in_handler and not raised.is_of_import:
+            last.is_final = False
 
     def _start_run(self, start: Start) -> None:
         self._hits.start_run(*start)
@@ -230,6 +240,9 @@ class _Reader:
         if self._runs.has_peers and self._hits.take_back():
             del self._found.last_runs[self._log.name]
         hits = self._hits.at_end(self._last_number)
+        if silent := self._writers.silent_exit(hits):
+            line, writer = silent
+            hits.append(replace(self._hit(SILENT_EXIT, line, None, None, False), writer=writer, ranks=set()))
         for hit in hits:
             self._writers.complete(hit)
         return [*hits, *self._ending.last_words(self._last_number, self._log.name in self._found.with_progress)]

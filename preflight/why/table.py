@@ -61,7 +61,7 @@ class Table:
     def for_exception(self, raised: Raised) -> JobError | None:
         """Returns the first general rule for an exception."""
         rules = (row for row in self._general if _is_in_place(row, raised))
-        return next((row for row in rules if re.search(row.exception, raised.text[:_MAX_EXCEPTION])), None)
+        return next((row for row in rules if re.search(row.exception, raised.wording[:_MAX_EXCEPTION])), None)
 
     def for_message(self, text: str) -> JobError | None:
         """Returns the first general rule that knows a cause from an error's words alone."""

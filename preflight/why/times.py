@@ -13,25 +13,33 @@ _DATED = re.compile(
 )
 #: glog's E1231, c10's E131 for January 31, and vLLM's 12-31.
 _WITHOUT_YEAR = re.compile(rf"(?:\b[IWEF]|[A-Z] )(?P<month>[01]?[0-9])-?(?P<day>[0-3][0-9]) {_CLOCK}")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+#: The kernel's lines, as dmesg -T and the journal give them.
+_OF_KERNEL = re.compile(
+    rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>[0-3]?[0-9]) {_CLOCK} (?:(?P<year>20[0-9]{{2}})\]|\S+ kernel: )"
+)
 #: A stamp further into the line is a part of its message.
 _MAX_START = 140
 #: The most that a time zone explains. A file that is newer than its last lines by more is a copy.
 _ZONES_SECONDS = 14 * 3600
 _SAME_MOMENT_SECONDS = 90
+#: Neither a time zone nor the longest usual timeout explains that two stamps lie so far apart.
+LONG_AGO_SECONDS = _ZONES_SECONDS + 3600
 
 
 def time_of(line: str, not_after: float) -> float | None:
     """Returns when a line was written. A stamp without a zone is local, and one without a year is of the latest."""
     match = _DATED.search(line, 0, _MAX_START) or _WITHOUT_YEAR.search(line, 0, _MAX_START)
-    if not match:
+    if not (match := match or _OF_KERNEL.search(line, 0, _MAX_START)):
         return None
-    parts = match.groupdict()
-    zone = re.sub(r"(?<=[0-9]{2}):?(?=[0-9]{2})", ":", (parts.get("zone") or "").replace("Z", "+0000"))
+    parts = {name: value for name, value in match.groupdict().items() if value}
+    month = _MONTHS.index(parts["month"]) + 1 if parts["month"] in _MONTHS else parts["month"]
+    zone = re.sub(r"(?<=[0-9]{2}):?(?=[0-9]{2})", ":", parts.get("zone", "").replace("Z", "+0000"))
     this_year = datetime.fromtimestamp(not_after).year
     for year in [parts["year"]] if "year" in parts else [this_year, this_year - 1]:
         with suppress(ValueError):
-            stamp = f"{year}-{parts['month']:0>2}-{parts['day']}T{parts['clock']}{zone}"
-            seconds = datetime.fromisoformat(stamp).timestamp() + float(f"0.{parts['fraction'] or 0}")
+            stamp = f"{year}-{month:0>2}-{parts['day']:0>2}T{parts['clock']}{zone}"
+            seconds = datetime.fromisoformat(stamp).timestamp() + float(f"0.{parts.get('fraction', 0)}")
             if "year" in parts or seconds < not_after + 86400:
                 return seconds
     return None

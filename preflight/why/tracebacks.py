@@ -13,6 +13,7 @@ Announcement = Literal["", "handled", "warning", "end"]
 
 HEADER = "Traceback (most recent call last)"
 DIRECT_CAUSE = "The above exception was the direct cause"
+_IN_HANDLER = "During handling of the above exception"
 _FRAME = re.compile(
     r'File "(?P<file>[^"]+)", line (?P<line>[0-9]+)(?:,? in (?P<function>\S+))?'
     r"|^[\s│|]*(?:File )?(?P<file2>[^\s:\"]+\.py):(?P<line2>[0-9]+)(?:,|:)? in (?P<function2>[\w.<>]+)"
@@ -86,6 +87,21 @@ class Raised(NamedTuple):
     #: The file of the outermost frame that is not Python's runpy, and the line on which the traceback began.
     script: str = ""
     first_line: int = 0
+    #: The source line of the innermost frame.
+    statement: str = ""
+    #: It was raised while another was handled.
+    in_handler: bool = False
+
+    @property
+    def wording(self) -> str:
+        """Its text, and for an assertion also what was asserted."""
+        return f"{self.text} {self.statement}" if self.statement.startswith("assert") else self.text
+
+    @property
+    def is_slip_in_handler(self) -> bool:
+        """Whether the job's own code met it while handling another, and did not raise it on purpose."""
+        is_on_purpose = not self.statement or self.statement.startswith(("raise", "assert"))
+        return self.in_handler and self.places == ["job"] and not is_on_purpose
 
     @property
     def function(self) -> str:
@@ -139,7 +155,7 @@ class _Open:
             raised = raised._replace(in_import=raised.in_import or (frame.function == "<module>" and not is_run))
         else:
             raised = raised._replace(own=frame, in_import=False)
-        self.raised = raised._replace(innermost=frame, frames=(*raised.frames[-_MAX_FRAMES:], frame))
+        self.raised = raised._replace(innermost=frame, frames=(*raised.frames[-_MAX_FRAMES:], frame), statement="")
 
 
 class Tracebacks:
@@ -149,6 +165,8 @@ class Tracebacks:
         self._open: dict[int | None, _Open] = {}
         #: The last header or frame that no exception has followed.
         self.last_frame_line: Line | None = None
+        #: The ranks whose next traceback is of an exception in a handler.
+        self._handling: set[int | None] = set()
 
     def is_inside(self, line: Line, before: Announcement) -> bool:
         """Notes a line, and says whether it is a traceback's header, frame or source code, and so no message."""
@@ -156,9 +174,13 @@ class Tracebacks:
         indent = len(message) - len(message.lstrip())
         if len(self._open) > _MAX_OPEN:
             self._open.clear()
+        if message.startswith(_IN_HANDLER) and len(self._handling) < _MAX_OPEN:
+            self._handling.add(line.rank)
         if HEADER in message:
             new = _Open(line, indent if message.lstrip().startswith(HEADER) else 0, True, before)
             new.count += current.count if current else 0
+            new.raised = new.raised._replace(in_handler=line.rank in self._handling)
+            self._handling.discard(line.rank)
             self._open[line.rank] = new
             self.last_frame_line = line
             return True
@@ -171,6 +193,8 @@ class Tracebacks:
             if current.gap > _MAX_GAP:
                 del self._open[line.rank]
             elif not _AT_START.match(message) and (indent > current.indent + 2 or message.startswith("│")):
+                if current.gap == 1 and not current.raised.statement:
+                    current.raised = current.raised._replace(statement=message.strip())
                 return True
         return bool(_STATEMENT.match(message)) and bool(current or "raise " in message)
 

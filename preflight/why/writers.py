@@ -42,6 +42,8 @@ class Writers:
         self._of_file = parser.of_file(file)
         self._heading, self._heading_line = Writer(), 0
         self._exited: set[Writer] = set()
+        #: The lines in which a launcher reports the failure of the rank that their heading names.
+        self._reports: dict[Writer, Line] = {}
 
     def note(self, line: Line) -> None:
         """Learns from any line."""
@@ -50,7 +52,9 @@ class Writers:
             self._heading, self._heading_line = heading.filled_from(self._heading) if is_next else heading, line.number
             self._hosts.note(self._heading.host, _labels_of(self._heading))
         if (exited := self._parser.exited(line)) is not None and len(self._exited) < _MAX_NAMES:
-            self._exited.add(exited.filled_from(self._heading_of(line)))
+            self._exited.add(exited.filled_from(heading := self._heading_of(line)))
+            if heading.rank is not None:
+                self._reports.setdefault(heading, line)
         # Such lines as NCCL's name the host of each task.
         self._hosts.note(
             line.host or (self._parser.mentioned(line).host if line.level == "info" else None), line.labels
@@ -71,6 +75,16 @@ class Writers:
             (only,) = self._exited
             if None in (hit.writer.rank, only.rank) or hit.writer.rank == only.rank:
                 hit.writer = hit.writer.filled_from(only)
+
+    def silent_exit(self, hits: list[Hit]) -> tuple[Line, Writer] | None:
+        """Returns a launcher's report of a failed rank that shows no error, if the ranks' exceptions are labelled."""
+        errors = [hit for hit in hits if hit.stands]
+        if not any(hit.raised and set(_labels_of(hit.writer)).intersection(hit.labels) for hit in errors):
+            return None
+        with_error = {rank for hit in errors for rank in hit.ranks}
+        first = min(hit.line for hit in errors if hit.raised)  # a report before that is of an earlier attempt
+        silent = (item for item in self._reports.items() if item[0].rank not in with_error and item[1].number > first)
+        return next(((line, writer) for writer, line in silent), None)
 
     def _heading_of(self, line: Line) -> Writer:
         return self._heading if line.number - self._heading_line <= _HEADING_LINES else Writer()

@@ -77,6 +77,7 @@ NOT_INSTALLED = environment(
     "a package that the job imports is not installed in this Python",
     "install it there, or start the job with the Python that has it; for the job's own modules, check PYTHONPATH",
 )
+PEER_DIED = job("another rank failed first", "read that rank's log")
 OWN_CODE = job("the job's own code raised an exception", "correct the code or its input, at the place shown")
 #: The rows for a job that finds no GPU, and for a collective that hangs.
 NO_GPU = ("gpu.none", "gpu.none-by-the-job")
@@ -93,6 +94,7 @@ AFTER_GPU_FAULT = (
         "rocm.memory-fault",
         "cuda.access-lost",
         "gpu.ordinal",
+        "gpu.too-few",
     ),
 )
 HANGS = ("collective.timeout", "rendezvous.timeout")

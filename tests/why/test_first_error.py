@@ -258,3 +258,10 @@ def test_a_tasks_number_is_not_taken_for_a_rank():
     assert (error.rank, error.host) == (1, "gpu01")
     requeued = hosts + steps(5) + hosts.replace("gpu01", "gpu09") + traceback(ECC, prefix="0: [rank1]: ")
     assert answer_to(requeued).first_error.host == "gpu09"
+
+
+def test_a_rank_that_exited_without_an_error_is_named_before_those_that_lost_it():
+    answer = answer_to(steps(5) + "no more data\n" + traceback(CLOSED, prefix="[rank8]: ") + SUMMARY.format(1))
+    assert (answer.blame, answer.first_error.rank, answer.first_error.host) == ("unknown", 9, "gpu07.example")
+    assert "sys.exit()" in answer.cause
+    assert first(steps(5) + traceback(CLOSED, prefix="[rank9]: ") + SUMMARY.format(1))[1].endswith(CLOSED)

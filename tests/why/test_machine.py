@@ -80,6 +80,15 @@ def test_an_applications_xid_is_the_job(two_gpus):
     assert (answer["blame"], "Xid 13" in answer["cause"]) == ("job", True)
 
 
+def test_an_applications_xid_in_a_saved_kernel_log_counts_if_it_has_a_date(two_gpus):
+    line = f"NVRM: Xid (PCI:{gpu_address(1)[:-2]}): 31, pid=7, name=python\n"
+    (saved := two_gpus.folder / "dmesg.txt").write_text(f"[{time.ctime(time.time() - 35)}] {line}")
+    answer = here(two_gpus, LAUNCH_FAILURE, "--kernel-log", saved)
+    assert (answer["blame"], "Xid 31" in answer["cause"]) == ("job", True)
+    saved.write_text(f"[ 4711.000000] {line}")
+    assert "Xid 31" not in here(two_gpus, LAUNCH_FAILURE, "--kernel-log", saved)["cause"]
+
+
 def test_an_oom_kill_explains_a_sigkill(machine):
     machine.log("Memory cgroup out of memory: Killed process 4711 (python) total-vm:9000kB", 35)
     answer = here(machine, "run.sh: line 4: 4711 Killed   python train.py\n", only="kernel-log")
@@ -108,6 +117,9 @@ def test_a_link_that_went_down_since_the_last_health_check(machine):
         True,
         True,
     )
+    for peer, blame in (("10.0.0.2", "node"), ("127.0.0.1", "unknown")):
+        closed = f"RuntimeError: Connection closed by peer [{peer}]:4711\n"
+        assert here(machine, closed, "--state", machine.state, only="rdma,rdma.counters")["blame"] == blame
 
 
 def test_a_reboot_after_the_last_line(machine):

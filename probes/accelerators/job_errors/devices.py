@@ -21,6 +21,12 @@ _NOT_GIVEN = environment(
     "jax.forced-cpu",
 )
 _NO_DRIVER = GPU_FAILED._replace(text="the driver is not loaded, or has lost its GPUs")
+_TOO_FEW_GIVEN = environment(
+    "the job was given fewer GPUs than it asked for, or each task sees only its own",
+    "check CUDA_VISIBLE_DEVICES; under Slurm, use --gpus-per-node, or --tres-bind=gres/gpu:none",
+    "cuda.mask-invalid",
+)
+_ONE_LOST = GPU_FAILED._replace(text="the node has lost a GPU")
 
 
 DEVICE_ERRORS = JobErrors(
@@ -45,12 +51,8 @@ DEVICE_ERRORS = JobErrors(
             "start one rank for each GPU, and choose the GPU by LOCAL_RANK; preflight --auto -- COMMAND checks the "
             "count",
         ),
-        environment(
-            "the job was given fewer GPUs than it asked for, or each task sees only its own",
-            "check CUDA_VISIBLE_DEVICES; under Slurm, use --gpus-per-node, or --tres-bind=gres/gpu:none",
-            "cuda.mask-invalid",
-        ),
-        GPU_FAILED._replace(text="the node has lost a GPU"),
+        _TOO_FEW_GIVEN,
+        _ONE_LOST,
         tell_apart="run nvidia-smi -L inside the job",
         when="^(?!.*(invalid device (function|context|symbol|pointer)|Error 101|only has: \\[\\]))",
     ),
@@ -151,6 +153,18 @@ DEVICE_ERRORS = JobErrors(
         _NOT_GIVEN,
         _NO_DRIVER,
         exception=r"(?i)(cuda|gpus?)( devices?)? (is |are )?(not |un)available|no (cuda|gpu)\w*( devices?)? (is "
-        r"|are )?(available|found|detected)|(requires|needs) (a |an )?(cuda|gpu)\b",
+        r"|are )?(available|found|detected)|(requires|needs) (a |an )?(cuda|gpu)\b"
+        r"|assert\W+(\w+\.)*cuda\.is_available\(\)",
+    ),
+    JobError(
+        "gpu.too-few",
+        (),
+        _TOO_FEW_GIVEN,
+        job("it asks for more GPUs than the node has", "correct the number in its settings"),
+        _ONE_LOST,
+        meaning="the job does not see as many GPUs as it expects",
+        tell_apart="run nvidia-smi -L inside the job, and on the host",
+        exception=r"(?i)assert\b.*cuda\.device_count\(\)|not enough (gpus|cuda devices)"
+        r"|(expected|requested|needs?|requires?) (at least )?[0-9]+ gpus?\b.{0,30}\b(found|got|only|sees?|has)\b",
     ),
 )

@@ -62,6 +62,12 @@ OF_MISSING_FILES = _any(
     r"file \S+ cannot be opened|found 0 (?:files|images)|incorrect path",
     r"repo id must be ... '/|\S+\.\w+ already exists",
 )
+_OTHERS = r"(?:a|another|other|some|one or more|at least one|remote) (?:peer|rank|worker|process|node)e?s?"
+#: The message ends there, so it names no reason.
+OF_PEERS = _any(
+    rf"(?:{_OTHERS} (?:has |have )?(?:failed|died|crashed)|failed on {_OTHERS})\W*$",
+    r"(?:all_?gather|all_?reduce|reduce_scatter|broadcast|barrier|collective)\w* (?:call |operation )?failed\W*$",
+)
 OF_INPUT = _any(
     r"shapes?\b|dim(?:ension)?s?\b|dtype|sizes?\b|ind(?:ex|ices)\b|subscript|out of (?:range|bounds)|channels|axis",
     r"expected ... (?:got|found|received)|must (?:be|have|match)|should (?:be|have)|divisible|not implemented for '",

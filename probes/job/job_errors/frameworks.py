@@ -215,6 +215,17 @@ TRAINING_ERRORS = JobErrors(
         meaning="a DataLoader worker died",
         tell_apart="rerun with num_workers=0",
     ),
+    JobError(
+        "loader.sender-gone",
+        (),
+        KILLED_FOR_MEMORY,
+        job("the process ended before its tensors were read", "keep it alive until they are"),
+        role="symptom",
+        exception="^FileNotFoundError",
+        through=r"multiprocessing/resource_sharer\.py",
+        meaning="a process that had sent a tensor, such as a DataLoader worker, was gone",
+        tell_apart="rerun with num_workers=0",
+    ),
     JobError("hydra.failed", "Error executing job with overrides", role="harmless", process="quit"),
     JobError(
         "launcher.status",
@@ -329,6 +340,14 @@ SERVING_ERRORS = JobErrors(
         GPU_TAKEN,
         job("the share that it asks for is too large", "lower --gpu-memory-utilization"),
     ),
+    JobError(
+        "serving.bad-request",  # the client gets the error, and the server goes on
+        (),
+        role="harmless",
+        when="(Value|Validation|Template)Error",
+        through=r"vllm/entrypoints/openai/.*:_?(preprocess|validate_input)",
+    ),
+    JobError("serving.bad-prompt", "Error in preprocessing prompt inputs", role="harmless"),
     JobError(
         "serving.architecture",
         ("are not supported for now", "failed to be inspected"),

@@ -134,7 +134,10 @@ OTHER_LANGUAGES = JobErrors(
         environment("the Java runtime is older than the program needs", "load a newer Java, and set JAVA_HOME"),
     ),
     JobError(
-        "test.assertion", "assert", OWN_CODE._replace(text="a test's assertion failed"), when=r"(^| )E {3,}assert "
+        "test.assertion",
+        "assert",
+        OWN_CODE._replace(text="a test's assertion failed"),
+        when=r"(^| )E {3,}(AssertionError: )?assert |FAILED \S+::.* - (AssertionError: )?assert ",
     ),
     JobError(
         "shell.not-found-in-short",
@@ -199,7 +202,15 @@ GOING_ON = JobErrors(
         (),
         role="harmless",
         when=r"(^|Z |: )\++ (?!\w*Error)\w+ |\b(echo|grep( -\w+)*) [\"']|\b(PASSED|XFAIL|SKIPPED)\b"
-        r"|^wandb: +\S+ [-0-9▁-█]|Generated text: ",
+        r"|^wandb: +\S+ [-0-9▁-█]|Generated text: |\.py::\S+\[.*\] (FAILED|ERROR)\b|(FAILED|ERROR) \S+\.py::\S+\[.*\]$",
+    ),
+    JobError(
+        "quoted.commit",  # a commit's title or a branch's name often is the error that it mends
+        (),
+        role="harmless",
+        when=r"^(\S+Z )?\s*(HEAD is now at|Previous HEAD position was|Switched to|Checking out|Commit message:"
+        r"|[Bb]ranch '|\* \[new (branch|tag|ref)\]|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,12} [\w(]|\[command\]\S*git "
+        r"|(export |declare -x )?[A-Z_]*(TITLE|COMMIT_MESSAGE|BRANCH|REF_NAME|HEAD_REF)[=:])",
     ),
     JobError(
         "python.noise",

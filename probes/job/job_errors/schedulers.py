@@ -7,6 +7,8 @@ from preflight import JobError, JobErrors
 from ...common._blame import GPU_FAILED, HANGS, MEMORY_FIX, RERUN_ELSEWHERE, environment, job, node
 
 _ENDINGS = ("signal.kill", "signal.term")
+#: As kubectl describe lists it. A list of all events mixes those of several pods.
+_POD_EVENT = r"^\s*Normal\s"
 _TIME_LIMIT = job(
     "the job reached its time limit",
     "ask for more time, or save checkpoints and resume; if its output stopped long before, it hung",
@@ -305,6 +307,20 @@ CONTAINER_ERRORS = JobErrors(
             "InvalidImageName",
         ),
         environment("the image could not be pulled", "check its name and tag, and the registry's credentials"),
+    ),
+    JobError(
+        "container.scheduled",
+        "Successfully assigned",
+        role="harmless",
+        when=_POD_EVENT,
+        undoes=("scheduler.request",),
+    ),
+    JobError(
+        "container.started",
+        ("Started container", "Container started"),
+        role="harmless",
+        when=_POD_EVENT,
+        undoes=("scheduler.request", "container.image", "container.start"),
     ),
     JobError(
         "container.pyxis",

@@ -5,16 +5,18 @@ from __future__ import annotations
 from preflight import JobError, JobErrors
 
 from ...common._blame import (
+    ASK_THE_NODES,
     GPU_FAILED,
     LIBRARY_MISMATCH,
     LINK_FAILED,
     NOT_INSTALLED,
     OWN_CODE,
+    PEER_DIED,
     SHOW_CONFLICTS,
     environment,
     job,
 )
-from ._wording import OF_DATA, OF_INPUT, OF_MISSING_FILES, OF_RIGHTS, OF_SETUP, OF_SOFTWARE, OF_VERSIONS
+from ._wording import OF_DATA, OF_INPUT, OF_MISSING_FILES, OF_PEERS, OF_RIGHTS, OF_SETUP, OF_SOFTWARE, OF_VERSIONS
 
 _VERSIONS = environment(
     "the installed packages are of versions that do not fit each other or this code",
@@ -218,6 +220,17 @@ EXCEPTIONS = JobErrors(
         meaning="the job gave up waiting",
         tell_apart="py-spy dump --pid PID, on the process that it waits for, shows where that is",
         exception=rf"{_NAMES}(\w*Timeout\w*|Empty)\b|(?i:timed out|DEADLINE_EXCEEDED)",
+    ),
+    JobError(
+        "python.peer-failed",
+        (),
+        PEER_DIED,
+        LINK_FAILED,
+        GPU_FAILED,
+        role="symptom",
+        meaning="the job says that another of its processes failed, and this log does not show why",
+        tell_apart=ASK_THE_NODES,
+        exception=OF_PEERS,
     ),
     JobError("python.in-setup", (), _SETUP, exception=".", raised_in="library", through=_IN_SETUP),
     JobError("python.own-code", (), OWN_CODE, exception=".", raised_in="job"),

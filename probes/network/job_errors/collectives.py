@@ -11,6 +11,7 @@ from ...common._blame import (
     KILLED_FOR_MEMORY,
     LIBRARY_MISMATCH,
     LINK_FAILED,
+    PEER_DIED,
     RERUN_ELSEWHERE,
     SHM_TOO_SMALL,
     TOO_LARGE,
@@ -39,7 +40,7 @@ _OUT_OF_STEP = job(
 _OTHER_CUDA = LIBRARY_MISMATCH._replace(
     text="NCCL was built for another CUDA than the driver's, or cannot use P2P here"
 )
-_PEER_DIED = job("another rank failed first", "read that rank's log")
+_NO_GROUP = ("group.not-started",)
 
 NCCL_ERRORS = JobErrors(
     "NCCL's and RCCL's warnings and result strings",
@@ -224,18 +225,18 @@ NCCL_ERRORS = JobErrors(
             "Network is unreachable",
         ),
         _WRONG_INTERFACE,
-        _PEER_DIED,
+        PEER_DIED,
         LINK_FAILED,
         role="stop",
         tell_apart="run preflight -r allreduce on the same nodes",
-        explains=(*HANGS, "nccl.system", "nccl.system-at-start"),
+        explains=(*HANGS, "nccl.system", "nccl.system-at-start", *_NO_GROUP),
     ),
     JobError(
         "nccl.system",
         ("ncclSystemError", "unhandled system error"),
         _WRONG_INTERFACE._replace(text="NCCL could not set up a socket, shared memory or InfiniBand"),
         SHM_TOO_SMALL,
-        _PEER_DIED,
+        PEER_DIED,
         LINK_FAILED,
         role="stop",
         tell_apart=_WITH_DEBUG,
@@ -246,13 +247,14 @@ NCCL_ERRORS = JobErrors(
         ("unhandled system error", "internal error", "ncclInternalError"),
         _WRONG_INTERFACE._replace(text="NCCL could not set up a socket, shared memory or InfiniBand"),
         SHM_TOO_SMALL,
-        _PEER_DIED,
+        PEER_DIED,
         LINK_FAILED,
         role="stop",
         phase="early",
         # A call failed by itself. What a watchdog reports later may be a peer's death.
         when=r"^(?!.*(?i:watchdog)).*(NCCL error in|NCCL failure|NCCL Error [23]:"
         r"|ncclInternalError|NCCL error: unhandled system error \(run)",
+        explains=_NO_GROUP,
         tell_apart=_WITH_DEBUG,
     ),
     JobError(
@@ -295,7 +297,7 @@ NCCL_ERRORS = JobErrors(
         ),
         _WRONG_INTERFACE,
         LIBRARY_MISMATCH,
-        _PEER_DIED,
+        PEER_DIED,
         role="stop",
         meaning="a check inside NCCL failed",
         tell_apart=_WITH_DEBUG,
@@ -382,6 +384,7 @@ WAITING = JobErrors(
         LINK_FAILED,
         role="stop",
         meaning="not all ranks met in time",
+        explains=_NO_GROUP,
         tell_apart="run preflight -r allreduce under the same launcher: it names the node that is missing",
     ),
     JobError(
@@ -393,20 +396,22 @@ WAITING = JobErrors(
             "waiting for clients",
         ),
         _WRONG_INTERFACE._replace(text="some ranks cannot reach MASTER_ADDR, or were never started"),
-        _PEER_DIED,
+        PEER_DIED,
         LINK_FAILED,
         role="stop",
         tell_apart="run preflight -r allreduce under the same launcher: it names the node that is missing",
         when="trying to connect|any network address|clients joined|Connect to server",
+        explains=_NO_GROUP,
     ),
     JobError(
         "rendezvous.refused",
         ("Connection refused", "The connection to the C10d store has failed", "unsupported gloo device"),
         _WRONG_INTERFACE,
-        _PEER_DIED,
+        PEER_DIED,
         role="stop",
         phase="early",
         when=r"(?i)gloo|c10d|DistNetworkError|ssh: connect",
+        explains=_NO_GROUP,
         tell_apart="run preflight -r allreduce under the same launcher",
     ),
     JobError(
@@ -422,6 +427,7 @@ WAITING = JobErrors(
             "the program was not started by the launcher that it expects",
             "start it with torchrun, and read LOCAL_RANK from the environment",
         ),
+        explains=_NO_GROUP,
     ),
     JobError(
         "group.not-started",
@@ -463,12 +469,22 @@ WAITING = JobErrors(
             "Socket closed",
             "EOFError",
         ),
-        _PEER_DIED,
+        PEER_DIED,
         KILLED_FOR_MEMORY,
         LINK_FAILED,
         node("another node crashed", RERUN_ELSEWHERE, "node.rebooted", action="inspect"),
         role="symptom",
         meaning="another process or node went away, and this log does not show why",
+        tell_apart=ASK_THE_NODES,
+    ),
+    JobError(
+        "peer.gone-from-this-node",
+        ("Connection closed by peer", "Connection reset by peer", "Connection closed by remote peer"),
+        PEER_DIED,
+        KILLED_FOR_MEMORY,
+        role="symptom",
+        when=r"\b127\.0\.[01]\.1\b|\[::1\]|peer localhost",
+        meaning="another process on the same node went away, and this log does not show why",
         tell_apart=ASK_THE_NODES,
     ),
     JobError(
@@ -483,7 +499,7 @@ WAITING = JobErrors(
             "DistNetworkError",
             "DistStoreError",
         ),
-        _PEER_DIED,
+        PEER_DIED,
         _WRONG_INTERFACE,
         LINK_FAILED,
         GPU_FAILED,

@@ -186,6 +186,24 @@ LIBRARY_ERRORS = JobErrors(
         role="warning",
         explains=NO_GPU,
     ),
+    JobError(
+        "cuda.no-device-for-tensorflow",
+        "failed call to cuInit: CUDA_ERROR_NO_DEVICE",
+        environment("TensorFlow found no GPU, and uses the CPU", "give the job a GPU, if it is meant to have one"),
+        role="warning",
+        explains=NO_GPU,
+    ),
+    JobError(
+        "cuda.no-provider",
+        ("TryGetProviderInfo_CUDA", "TryGetProviderInfo_TensorRT"),
+        environment(
+            "ONNX Runtime could not load its provider for GPUs, and uses the CPU",
+            "install the CUDA and cuDNN that this onnxruntime-gpu was built for",
+            "python.library-missing",
+        ),
+        role="warning",
+        explains=NO_GPU,
+    ),
     JobError("cuda.other-word-size", "ELFCLASS32", role="harmless", when=r"i386|Unable to load"),
     JobError(
         "cuda.noise",

@@ -1,0 +1,190 @@
+"""Lines that name an error, and are not why the job failed."""
+
+import subprocess
+import sys
+from datetime import datetime, timedelta
+
+import pytest
+from rig.command import PREFLIGHT, run
+from rig.why import ECC, LIBRARY, WATCHDOG, answer_to, ask, steps, traceback
+
+TESTS = """
+import pytest
+
+@pytest.mark.parametrize("message", ["GPU is lost"])
+def test_retry(message):
+    error = RuntimeError("CUDA error: uncorrectable ECC error encountered")
+    assert [message] == ["Xid 79: GPU has fallen off the bus"], None
+"""
+OWN = traceback("NameError: name 'modle' is not defined")
+TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-20T10:00:00 DUE TO TIME LIMIT ***\n"
+TIMEOUT = "2026-03-20 10:00:00 ERROR Watchdog caught collective operation timeout\n"
+XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid=7, GPU has fallen off the bus.\n"
+PORT_ERROR = "gpu1:7:9 [0] NCCL WARN NET/IB : mlx5_0:1 Got async event : port error\n"
+
+
+def python(tmp_path, source, *arguments):
+    """Returns what Python prints for a script."""
+    (tmp_path / "test_job.py").write_text(source)
+    command = [sys.executable, *arguments, "test_job.py"]
+    return subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+
+def xid(stamp="[%a %b %e %T %Y] ", **before_the_end):
+    return (datetime(2026, 3, 20, 10) - timedelta(**before_the_end)).strftime(stamp) + XID
+
+
+@pytest.mark.parametrize("options", ["-q", "-v", "-vv", "--showlocals", "--tb=short"])
+def test_what_pytest_quotes_of_a_test_does_not_blame_the_node(tmp_path, options):
+    answer = answer_to(python(tmp_path, TESTS.replace(", None", ""), "-m", "pytest", options))
+    assert (answer.blame, answer.first_error.text.split()[:3]) == ("job", ["E", "AssertionError:", "assert"])
+
+
+@pytest.mark.parametrize("body", [f"raise RuntimeError({ECC[14:]!r})", f"print('    ' + {ECC!r}); assert 0"])
+def test_what_a_test_really_met_still_counts(tmp_path, body):
+    answer = answer_to(python(tmp_path, f"def test_step():\n    {body}\n", "-m", "pytest"))
+    assert "ECC" in "".join([answer.first_error.text, *answer.evidence])
+    assert answer.blame == ("node" if "raise" in body else "job")
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        "HEAD is now at 3fa9c21 Handle Xid 79: GPU has fallen off the bus",
+        "2026-03-01T10:00:00.1234567Z HEAD is now at 3fa9c21 Fix CUDA error: an illegal memory access was encountered",
+        "3fa9c21 (HEAD -> main) Retry if the GPU is lost",
+        f"commit {'3fa9c21d' * 5}\nAuthor: ci\nDate:   today\n\n    Retry if the GPU is lost\n",
+        " * [new branch]      gpu-is-lost -> origin/gpu-is-lost",
+        "Switched to a new branch 'fix/cuda-out-of-memory'",
+        'Commit message: "Explain uncorrectable ECC error encountered"',
+        "CI_COMMIT_TITLE=Fix CUDA error: an illegal memory access was encountered",
+    ],
+)
+def test_a_commits_title_is_no_error(quoted):
+    assert answer_to(f"{quoted}\nbuilding\n").blame == "none"
+    assert answer_to(f"{quoted}\n" + traceback("ModuleNotFoundError: No module named 'a'")).blame == "environment"
+
+
+@pytest.mark.parametrize(
+    ("logs", "blame"),
+    [
+        ([steps(9) + TIME_LIMIT + xid(days=60)], "job"),
+        ([steps(9) + TIMEOUT + xid(days=2)], "unknown"),
+        ([xid(days=2), steps(9) + TIMEOUT], "unknown"),
+        ([steps(9) + TIMEOUT + xid("%FT%T,000000+00:00 ", days=2)], "unknown"),
+        (["2026-03-20 09:00:00 step 1\n" + TIME_LIMIT + xid(days=2)], "job"),
+        # It may have made the job hang, or keep it from starting.
+        ([steps(9) + TIME_LIMIT + xid(days=2)], "node"),
+        ([steps(9) + TIMEOUT + xid(minutes=10)], "node"),
+        ([steps(9) + TIMEOUT + xid(days=60) + xid(minutes=10)], "node"),
+        (["2026-03-20 10:00:00 ERROR RuntimeError: No CUDA GPUs are available\n" + xid(days=60)], "node"),
+    ],
+    ids=range(9),
+)
+def test_a_fault_in_a_copy_of_the_kernels_log_counts_by_its_time(logs, blame):
+    assert answer_to(*logs).blame == blame
+
+
+def test_a_port_error_explains_a_timeout_only_if_the_job_did_not_work_on():
+    assert answer_to(steps(9) + PORT_ERROR + steps(5) + WATCHDOG.format(0)).blame == "node"
+    assert answer_to(steps(9) + PORT_ERROR + steps(5000) + WATCHDOG.format(0)).blame == "unknown"
+    assert answer_to(PORT_ERROR + steps(5000) + PORT_ERROR + WATCHDOG.format(0)).blame == "node"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "2026-03-01 10:00:00.1: E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable "
+        "device is detected\n",
+        "2026-03-01 10:00:00.1 [E:onnxruntime:Default, provider_bridge_ort.cc:1548 TryGetProviderInfo_CUDA] Failed to "
+        "load library libonnxruntime_providers_cuda.so with error: libcublasLt.so.11: cannot open shared object file\n",
+    ],
+)
+def test_a_framework_that_falls_back_to_the_cpu_has_not_failed(line):
+    assert answer_to(line + OWN).blame == "job"
+    assert answer_to(line + "wrote a shard\n" * 5).blame == "none"
+    answer = answer_to(line + traceback("InvalidArgumentError: Cannot assign a device for operation MatMul"))
+    assert (answer.blame, answer.first_error.line) == ("environment", 1)
+
+
+def test_a_pod_that_started_in_the_end_did_not_fail_to():
+    waited = "  Warning  FailedScheduling  9m  default-scheduler  error: 0/4 nodes: 4 Insufficient nvidia.com/gpu.\n"
+    assigned = "  Normal   Scheduled  5m  default-scheduler  Successfully assigned ml/train to gpu01\n"
+    no_image = '  Warning  Failed  4m  kubelet  Failed to pull image "train:7"\n'
+    started = "  Normal   Started  3m  kubelet  Started container train\n"
+    assert answer_to(waited).blame == "environment"
+    assert answer_to(waited + assigned + no_image).first_error.line == 3
+    assert answer_to(waited + assigned + no_image + started).blame == "none"
+    assert answer_to("      Exit Code:    1\n" + waited + assigned + started).blame == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("statement", "blame"),
+    [
+        ("assert torch.cuda.is_available()", "environment"),
+        ("assert torch.cuda.device_count() >= 8", "unknown"),
+        ("raise RuntimeError('expected 8 GPUs, found 7')", "unknown"),
+        ("assert len('') == 2", "job"),
+    ],
+)
+def test_an_assertion_is_read_by_what_it_asserts(statement, blame):
+    exception = "RuntimeError: expected 8 GPUs, found 7" if "raise" in statement else "AssertionError"
+    assert answer_to(traceback(exception).replace("result = work(batch)", statement)).blame == blame
+
+
+@pytest.mark.parametrize(
+    ("handler", "blame"),
+    [
+        ("fast = slwo", "job"),
+        ("raise RuntimeError('it takes the fast one')", "environment"),
+        ("import b", "environment"),
+    ],
+)
+def test_an_import_that_the_job_does_without_is_not_its_failure(tmp_path, handler, blame):
+    source = f"try:\n    import a_missing_package\nexcept ImportError:\n    {handler}\n"
+    assert answer_to(python(tmp_path, source)).blame == blame
+
+
+@pytest.mark.parametrize("message", ["all_gather failed on a peer", "another rank has failed.", "all_reduce failed"])
+def test_the_jobs_own_word_that_a_peer_failed_is_a_symptom(message):
+    own = traceback(f"RuntimeError: {message}", prefix="[rank0]: ")
+    answer = answer_to(own + traceback(ECC, prefix="[rank3]: "))
+    assert (answer.blame, answer.first_error.rank, answer_to(own).blame) == ("node", 3, "unknown")
+
+
+def test_what_a_library_raises_as_the_job_is_ended_is_not_the_cause():
+    no_file = "FileNotFoundError: [Errno 2] No such file or directory"
+    sharer = traceback(no_file, "/usr/lib/python3.11/multiprocessing/resource_sharer.py:86:get_connection")
+    cancelled = TIME_LIMIT.replace(" DUE TO TIME LIMIT", "")
+    assert answer_to(steps(9) + cancelled + sharer).cause.startswith("the job was cancelled")
+    assert answer_to(steps(9) + TIME_LIMIT + traceback(no_file, f"{LIBRARY}/a.py:7:close")).first_error.line == 10
+
+
+def test_a_group_that_could_not_be_started_explains_its_absence():
+    refused = "2026-03-01 10:00:00 WARNING c10d: The client socket has timed out while trying to connect to (a, 1)\n"
+    missing = traceback("ValueError: Default process group has not been initialized")
+    assert (answer_to(missing).blame, answer_to(refused + missing).blame) == ("job", "environment")
+
+
+def test_a_request_that_a_server_refused_is_no_failure():
+    file = f"{LIBRARY}/vllm/entrypoints/openai/serving_engine.py"
+    refusal = traceback(
+        "ValueError: This model's maximum context length is 4096 tokens.",
+        f"{file}:400:_preprocess_chat",
+        prefix="ERROR 03-01 10:00:00 [serving_chat.py:200] ",
+        first=f"{file}:183:create_chat_completion",
+    )
+    heading = "ERROR 03-01 10:00:00 [serving_chat.py:200] Error in preprocessing prompt inputs\n"
+    assert answer_to(heading + refusal + 'INFO: "POST /v1/chat/completions HTTP/1.1" 400 Bad Request\n').blame == "none"
+
+
+def test_secrets_in_a_commands_arguments_are_hidden(tmp_path):
+    arguments = ["false", "--password", "hunter two", "--api-key", "abc123def", "--token", "--name", "kept"]
+    answer = ask(input=python(tmp_path, f"import subprocess\nsubprocess.run({arguments}, check=True)\n"))
+    hidden = "['false', '--password', (hidden), '--api-key', (hidden), '--token', '--name', 'kept']"
+    assert hidden in answer["first_error"]["text"]
+
+
+def test_a_launcher_that_is_not_installed_is_the_environment(tmp_path):
+    result = run([PREFLIGHT, "-q", "--only=cpu", "--watch", "--", "a-missing-launcher", "train.py"], cwd=tmp_path)
+    assert (result.code, "blame  environment" in result.stderr) == (127, True), result
