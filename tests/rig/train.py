@@ -96,6 +96,8 @@ def fail():
     if fault == "exception":
         batch = {"image": 0}
         say(batch["label"])
+    elif fault == "exit":
+        sys.exit("no more data")
     elif fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "memory":

@@ -182,6 +182,12 @@ def test_a_kill_under_torchrun_is_unknown(job, environment, backend):
 
 
 @thorough
+def test_a_rank_that_calls_exit_under_torchrun_is_named(job):
+    assert job.run(torchrun("gloo", "exit", "--monitor-interval=2")) == 1
+    assert_answer(job.why("job.log"), "unknown", r"exitcode\s*: 1\b", 2, "gpu0")
+
+
+@thorough
 def test_a_watched_kill_under_torchrun_was_for_memory(job, little_memory):
     assert job.run([*little_memory(600), *watch(), *torchrun("files", "memory")]) == 1
     answer = job.watched()["why"]
