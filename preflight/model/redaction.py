@@ -26,6 +26,17 @@ _TRIVIAL_VALUE = r"(?i:true|false|none|null|[0-9]{1,4})\W*"
 #: How the tokens of Hugging Face, NGC, GitHub and GitLab start. They are often read from a file, and so not known.
 _TOKEN_STARTS = ("hf_", "nvapi-", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-")
 _MIN_TOKEN_LENGTH = 26
+#: What parts a command's arguments, as they are typed or as Python lists them; and one argument.
+_GAP, _ARGUMENT = r"""['"]?,? +['"]?""", r"""[^\s'"]+"""
+#: Commands and URLs that hold a secret under no name. Each pattern is tried only on a text that has its clue.
+_UNNAMED = {
+    "wandb": rf"\bwandb{_GAP}login(?:{_GAP}--[\w-]+){{0,3}}{_GAP}(\w[\w-]{{19,}})",
+    "login": rf"\b(?:docker|podman|registry){_GAP}login\b.{{0,200}}?[ '\"]-p{_GAP}({_ARGUMENT})",
+    "sshpass": rf"\bsshpass{_GAP}-p(?:{_GAP})?({_ARGUMENT})",
+    "curl": rf"\bcurl\b.{{0,300}}?[ '\"](?:-u|--user){_GAP}[^\s:]{{0,100}}:({_ARGUMENT})",
+    "hooks": r"(?:hooks\.slack\.com/\w+|/api/webhooks)/([\w/-]+)",
+    "/bot": r"/bot([0-9]+:[\w-]+)",
+}
 
 _WITHOUT_TEXT = {type(None), bool, int, float}
 
@@ -133,6 +144,9 @@ def _by_position(text: str, *, whole_query: bool = True) -> Iterator[Span]:
             yield from ((word.start() + start, word.start() + end) for start, end in spans)
     if "=" in text or ": " in text or '":' in text or "':" in text or "--" in text:
         yield from _named_values(text)
+    for clue, pattern in _UNNAMED.items():
+        if clue in text:
+            yield from (match.span(1) for match in re.finditer(pattern, text))
     if "earer " in text:
         yield from (match.span(1) for match in re.finditer(r"""\b[Bb]earer +([^\s'"]+)""", text))
     if len(text) >= _MIN_TOKEN_LENGTH and any(start in text for start in _TOKEN_STARTS):
