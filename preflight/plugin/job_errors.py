@@ -64,7 +64,8 @@ class JobError:
     when: a regular expression that the line must also match, or a function of the line.
     phase: it applies only in this phase of the job, and then wins over other rows for its texts.
     process: what the line tells of the process that it is about.
-    explains: ids of other rows. If one of those would be the answer, this one is.
+    explains: ids of other rows. If one of those would be the answer, this one is. "*" stands for all rows, for a fault
+        that no job can cause, and applies where the job itself has met it.
     undoes: for a harmless row, the ids of rows whose errors are over once its line has come.
     exit_codes: it also applies to a job that ended with one of these.
     exception: makes it a general rule for Python exceptions that no text matches. This regular expression must match

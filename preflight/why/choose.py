@@ -40,11 +40,28 @@ def choose(found: Scan, exit_code: int | None) -> Hit | None:
     ends = [hit for hit in possible if hit.stands and hit.is_final and hit.is_from_outside]
     possible = [hit for hit in possible if not any(_is_beside(hit, end) for end in ends)]
     first = _in_full(_heaviest(possible), possible)
+    first = _before_buffered_output(first, fates) or first
+    if faults := [hit for hit in found.hits if "*" in hit.row.explains and _was_met(hit, first)]:
+        return _earliest(faults)
     first = _reason_for(first, found.hits) or first
     # An old fault may still keep a job from starting.
     current = [hit for hit in found.hits if not (first.had_progress and is_history(hit, found))]
     first = _explained(first, [hit for hit in current if hit.row.explains and (hit.is_warning or hit.stands)])
     return _unless_a_peer_ended(first, possible)
+
+
+def _before_buffered_output(first: Hit, fates: list[tuple[Hit, Fate]]) -> Hit | None:
+    """Returns the exception that may have ended the job, where nothing else tells why a launcher reports a failure."""
+    is_bare_report = first.row.role == "symptom" and first.row.gave_up and not first.row.causes
+    open_ = [hit for hit, fate in fates if fate == Fate.OPEN and hit.is_final and hit.row.role == "cause"]
+    return max(open_, key=lambda hit: hit.line, default=None) if is_bare_report else None
+
+
+def _was_met(fault: Hit, first: Hit) -> bool:
+    """Says whether the job itself met a fault, and did no work after it: it raised it, or logged it and then failed."""
+    if fault.is_outlived or fault.row is first.row:
+        return False
+    return bool(fault.raised and fault.stands) or (fault.had_progress and fault.is_before(first))
 
 
 def _is_beside(hit: Hit, end: Hit) -> bool:

@@ -78,7 +78,7 @@ def is_history(hit: Hit, found: Scan) -> bool:
         return False
     ends = [other for other in found.hits if other.stands and other.is_final]
     longest_wait = _LONGEST_JOB_SECONDS if any(end.is_from_outside and end.row.role == "stop" for end in ends) else 0
-    alive = max([found.times.worked, *(end.time - longest_wait for end in ends if end.time)])
+    alive = max([found.times.worked, found.times.alive, *(end.time - longest_wait for end in ends if end.time)])
     return hit.time < alive - LONG_AGO_SECONDS
 
 
@@ -102,7 +102,9 @@ def _after_work(hit: Hit) -> Fate:
 def _is_unrelated(error: Hit, fault: Hit) -> bool:
     """Says whether the job got as far as an error that a node's fault does not lead to."""
     row = error.row
-    is_own_mistake = error.is_final and row.exception and row.raised_in
+    is_own_mistake = (
+        error.is_final and row.exception and (row.raised_in or (error.raised and error.raised.is_of_import))
+    )
     has_other_causes = row.causes and row.role != "symptom" and not row.leaves_reason
     if row.blames_node or row.id in fault.row.explains:
         return False

@@ -64,6 +64,8 @@ class Hit:
     had_progress: bool = False
     #: The first time stamp on those, which may be of another zone than its own.
     first_worked: float | None = None
+    #: Its stamp is not before that of the last progress, so the job's zone is not ahead of its own.
+    has_jobs_clock: bool = False
     #: The lines of information or warning that a logger has written after it.
     logged_after: int = 0
     #: The lines of any kind from the last of its kind to the log's end.
@@ -99,6 +101,17 @@ class Hit:
     def is_from_outside(self) -> bool:
         """Whether it says that somebody else ended the job."""
         return self.row.process == "killed"
+
+    @property
+    def grace_ends(self) -> float:
+        """For a job that somebody ended: the latest stamp that its own lines can have."""
+        return max(0 if self.has_jobs_clock else self.first_worked or 0, self.time or 0) + _GRACE_SECONDS
+
+    @property
+    def may_be_requeued(self) -> bool:
+        """Whether the scheduler ended the job for a reason for which it starts it again."""
+        is_to_rerun = any(cause.action == "rerun" for cause in self.row.causes)
+        return self.is_from_outside and self.row.role == "cause" and is_to_rerun
 
     @property
     def is_unexplained(self) -> bool:
@@ -146,6 +159,19 @@ class Hits:
     def add(self, hit: Hit) -> Hit:
         return keep(self._standing, hit)
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether an error stands that ends a process."""
+        return any(hit.is_final for hit in self._standing.values())
+
+    def was_requeued(self, stamp: float = 0) -> bool:
+        """Says whether the job is at work again after the scheduler ended it, or has logged this long after that."""
+        return any(
+            hit.progress >= _PROGRESS_AFTER_ERROR or (hit.has_jobs_clock and stamp > hit.grace_ends)
+            for hit in (*self._standing.values(), *self._outlived.values())
+            if hit.is_final and hit.may_be_requeued
+        )
+
     def bear_on(self, hit: Hit) -> bool:
         """Says whether an error leads to this one, or a process has died of the node, which no new run mends."""
         return any(
@@ -172,18 +198,18 @@ class Hits:
         """Counts a line of progress against the errors before it."""
         for hit in (*self._standing.values(), *self._outlived.values()):
             hit.first_worked = hit.first_worked or stamp
-            if hit.is_from_outside and stamp and stamp < max(hit.first_worked or 0, hit.time or 0) + _GRACE_SECONDS:
+            if hit.is_from_outside and stamp and stamp < hit.grace_ends:
                 continue
             if rank is None or not hit.ranks or rank in hit.ranks or not hit.is_final:
                 hit.progress += 1
             hit.may_be_last &= not stamp
-        is_restart = any(
-            hit.progress >= _PROGRESS_AFTER_ERROR and hit.closes_an_attempt for hit in self._standing.values()
-        )
+        ends = (hit for hit in self._standing.values() if hit.progress >= _PROGRESS_AFTER_ERROR)
+        restart = max((hit.last_line for hit in ends if hit.closes_an_attempt), default=0)
         for key, hit in list(self._standing.items()):
             is_printed = hit.raised is not None and not hit.raised.innermost  # by the program, without a traceback
             needed = BUFFERED_LINES if hit.is_final and not is_printed else _PROGRESS_AFTER_ERROR
-            if is_restart or hit.progress >= needed:
+            is_of_new_attempt = hit.line > restart and hit.row.role == "cause" and needed == BUFFERED_LINES
+            if (restart and not is_of_new_attempt) or hit.progress >= needed:
                 self._outlive(key)
 
     def undo(self, ids: Container[str]) -> None:

@@ -18,6 +18,11 @@ _MAX_PREFIXES = 10
 _COLOUR = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|#033|\\(?:u001b|x1b|033)|\ufffd)\[[0-9;]*m|\[[0-9]{1,2}(?:;[0-9]{1,3})*m(?![a-z\]])"
 )
+#: The stamps of dmesg, plain and with -T or -H, and the journal's label.
+_OF_KERNEL = re.compile(
+    r"\[( *\+?[0-9]+\.[0-9]{6}|(\w{3} )?\w{3} ?[ 0-9][0-9] [0-9:]{5,8}( [0-9]{4})?)\] (?!\[)| kernel: "
+)
+_MAX_KERNEL_PREFIX = 80
 
 
 class Line(NamedTuple):
@@ -37,6 +42,10 @@ class Line(NamedTuple):
     is_last: bool
     #: It starts a stack that is no Python traceback.
     is_frame: bool = False
+
+    @property
+    def is_of_kernel(self) -> bool:
+        return bool(_OF_KERNEL.search(self.whole, 0, _MAX_KERNEL_PREFIX))
 
 
 class Writer(NamedTuple):

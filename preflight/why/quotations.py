@@ -1,9 +1,12 @@
-"""Tells the lines in which a tool only quotes text, such as a test's source, in which any error may be named."""
+"""Tells the lines that only quote or recount an error, as a test's source or a health check's result does."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from .phrases import as_phrase, words_in
 
 
 class _Block(NamedTuple):
@@ -18,15 +21,33 @@ _BLOCKS = (
     # pytest's report of a test: its source, its arguments, and the values that an assertion compared.
     _Block(
         r"_{3,} \S.* _{3,}$",
-        re.compile(r" {4}|> {3}|\w+ += |E {3,}[-+?] "),
+        re.compile(r" {4}|> {3}|\w+ += |E {3,}([-+?] |Expected regex: |Regex: )"),
         re.compile(r"-+ Captured |=+ .* =+$"),
     ),
     # git log and git show
     _Block(r"commit [0-9a-f]{40}\b", re.compile(r" {4}"), re.compile(r"(?!\w+: )\S")),
+    # git diff
+    _Block(r"diff --git a/", re.compile(r"[-+ @]"), re.compile(r"(?!index |(new|deleted) file )[^-+ @]")),
+    # sinfo -R, which says why other nodes are drained
+    _Block(r"REASON +USER +TIMESTAMP ", re.compile("."), re.compile(r"(?!.* (\S+T[0-9:]{8}|Unknown) +\S+$)")),
+    # kubectl describe, of a pod that has got over whatever befell it
+    _Block(r"Status: +Succeeded$", re.compile(" "), re.compile(r"Name: |(?![\w -]+:)\S")),
 )
 _START = re.compile("|".join(f"({block.start})" for block in _BLOCKS))
 #: A block's end may be among the lines that are not read.
 _MAX_LINES = 500
+#: A comment, an item of a list, a setting, a Go test's note, a search, or a check that found nothing.
+_IN_TEXT = re.compile(
+    r"""\s*(#|[-+] (?!GPU [0-9])|["'].*["'],?$|Namespace\(|(notes?|comment|description): |\w+_test\.go:[0-9]+: )"""
+    r"|(\[[\w-]+\] )?(Checking|Looking|Searching|Scanning) (?!.*(?i:fail|found|detected))"
+    r"|.*(\w: +0|\.\.\. ?(OK|PASS(ED)?))$"
+)
+
+
+def only_names(message: str, texts: Iterable[str]) -> bool:
+    """Says whether a line that has one of these texts is no report of that fault."""
+    phrase = as_phrase(words_in(message))
+    return bool(_IN_TEXT.match(message)) or any(as_phrase(words_in(f"no {text}")) in phrase for text in texts)
 
 
 class Quotations:

@@ -14,7 +14,7 @@ from .endings import Ending, complaint_in
 from .hits import BUFFERED_LINES, REASON_LINES, REASON_LINES_AFTER, SILENT_EXIT, UNLISTED, Hit, Hits, keep
 from .lines import Line, LineParser
 from .logs import Damaged, Log, blocks_of
-from .quotations import Quotations
+from .quotations import Quotations, only_names
 from .runs import Runs, Start
 from .sieve import Sieve
 from .stacks import Stack, place_in, with_stacks
@@ -83,9 +83,12 @@ class _Reader:
         self._announced: dict[int | None, Announcement] = {}
         self._ending = Ending()
         self._last_number = 0
+        #: A line of success has followed the last progress, and no error has.
+        self._has_finished = False
         #: The last line, such as "Fatal error:", whose message stands below it.
         self._heading = 0
         self._last_stamp = (0, 0.0)
+        self._last_worked = 0.0
 
     def read(self, line: Line, stack: Stack) -> None:
         rank, self._found.is_empty, self._last_number = line.rank, False, line.number
@@ -122,6 +125,8 @@ class _Reader:
             self._announced[rank] = "end" if has_ended else "handled" if is_handled else "warning"
 
         row = self._row_for(line, raised, rows)
+        if stamp and row is None and not (self._last_error or line.is_of_kernel):
+            self._found.times.alive = max(self._found.times.alive, stamp)
         if row is None:
             if not (rows or line.level):
                 self._read_plain(line, stamp)
@@ -129,14 +134,18 @@ class _Reader:
             self._note_progress(row, line, stamp)
         elif row.role == "harmless":
             self._hits.undo(row.undoes)
-        else:
+        elif raised or not (row.blames_node and only_names(line.message, row.texts)):
             is_handled |= raised.is_handled if raised and raised.innermost else before == "handled" and not is_end
             is_quiet = line.level == "warning" or (line.level == "info" and not (is_uncaught or line.is_last))
+            is_handled |= not raised and self._is_afterword(line, row)
             hit = self._hit(row, line, stamp, raised, row.role == "warning" or is_quiet or is_handled)
             hit.place = place_in(stack)
             if (start := self._runs.start_before(hit)) and not self._hits.bear_on(hit):
                 self._start_run(start)
+            elif raised and hit.is_final and row.role == "cause" and self._hits.was_requeued(self._last_stamp[1]):
+                self._start_run(Start(raised.first_line or line.number, True))
             kept, self._last_error = self._hits.add(hit), hit
+            self._has_finished &= hit.is_warning
             is_routine = line.level == "info" or (is_handled and (not raised or raised.is_of_import))
             if raised:
                 self._note_exception(kept, raised)
@@ -183,7 +192,7 @@ class _Reader:
         if wrapped := self._wrapped(line):
             self._hits.add(wrapped)
             return
-        complaint = complaint_in(line._replace(message=line.message[:_MAX_WORDING]))
+        complaint = "" if self._is_afterword(line) else complaint_in(line._replace(message=line.message[:_MAX_WORDING]))
         if complaint == "report" and line.message.endswith(":"):
             self._heading = line.number
         if complaint:
@@ -191,6 +200,10 @@ class _Reader:
             self._add_clue(line, stamp, _DOUBT_LINES if complaint == "doubt" else REASON_LINES)
         elif self._heading and line.number - self._heading <= REASON_LINES_AFTER:
             self._add_clue(line, stamp)
+
+    def _is_afterword(self, line: Line, row: JobError | None = None) -> bool:
+        """Says whether the kernel or a tool tells of the node, after the job has finished."""
+        return self._has_finished and (line.is_of_kernel or (row is not None and row.process == "unaffected"))
 
     def _wrapped(self, line: Line) -> Hit | None:
         """Returns the error of the line before, if it goes on in this one, and only the whole names its cause."""
@@ -219,7 +232,11 @@ class _Reader:
         else:
             self._hits.note_progress(line.rank, stamp)
             found.with_progress.add(name)
+            self._last_worked = stamp or self._last_worked
             found.times.worked = max(found.times.worked, stamp or 0)
+        self._has_finished = row.role == "success" and name in found.with_progress and not self._hits.has_ended
+        if (stamp or row.role == "success") and self._hits.was_requeued():
+            self._start_run(Start(line.number, True))
 
     def _hit(self, row: JobError, line: Line, stamp: float | None, raised: Raised | None, is_warning: bool) -> Hit:
         writer, labels = self._writers.of(line)
@@ -229,6 +246,7 @@ class _Reader:
         )
         hit.labels, hit.ranks = labels, set() if writer.rank is None else {writer.rank}
         hit.had_progress = self._log.name in self._found.with_progress
+        hit.has_jobs_clock = bool(stamp and 0 < self._last_worked <= stamp)
         return hit
 
     def finish(self) -> list[Hit]:

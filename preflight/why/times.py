@@ -14,9 +14,10 @@ _DATED = re.compile(
 #: glog's E1231, c10's E131 for January 31, and vLLM's 12-31.
 _WITHOUT_YEAR = re.compile(rf"(?:\b[IWEF]|[A-Z] )(?P<month>[01]?[0-9])-?(?P<day>[0-3][0-9]) {_CLOCK}")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-#: The kernel's lines, as dmesg -T and the journal give them.
-_OF_KERNEL = re.compile(
-    rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>[0-3]?[0-9]) {_CLOCK} (?:(?P<year>20[0-9]{{2}})\]|\S+ kernel: )"
+#: As date prints it, and as dmesg -T and the journal give the kernel's lines.
+_SPELT_OUT = re.compile(
+    rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>[0-3]?[0-9]) {_CLOCK} "
+    r"(?:(?:[A-Z]{3,5} )?(?P<year>20[0-9]{2})(?:\]|$)|\S+ kernel: )"
 )
 #: A stamp further into the line is a part of its message.
 _MAX_START = 140
@@ -30,7 +31,7 @@ LONG_AGO_SECONDS = _ZONES_SECONDS + 3600
 def time_of(line: str, not_after: float) -> float | None:
     """Returns when a line was written. A stamp without a zone is local, and one without a year is of the latest."""
     match = _DATED.search(line, 0, _MAX_START) or _WITHOUT_YEAR.search(line, 0, _MAX_START)
-    if not (match := match or _OF_KERNEL.search(line, 0, _MAX_START)):
+    if not (match := match or _SPELT_OUT.search(line, 0, _MAX_START)):
         return None
     parts = {name: value for name, value in match.groupdict().items() if value}
     month = _MONTHS.index(parts["month"]) + 1 if parts["month"] in _MONTHS else parts["month"]
@@ -51,6 +52,8 @@ class Times:
     def __init__(self) -> None:
         #: When they were last written, and the last stamp on a line of progress.
         self.ended = self.worked = 0.0
+        #: The last stamp before a log's first error.
+        self.alive = 0.0
 
     def note_end(self, modified: float | None, last_stamp: float) -> None:
         is_copy = last_stamp and (modified is None or modified - last_stamp > _ZONES_SECONDS)

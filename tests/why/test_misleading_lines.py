@@ -43,8 +43,7 @@ def test_what_pytest_quotes_of_a_test_does_not_blame_the_node(tmp_path, options)
 @pytest.mark.parametrize("body", [f"raise RuntimeError({ECC[14:]!r})", f"print('    ' + {ECC!r}); assert 0"])
 def test_what_a_test_really_met_still_counts(tmp_path, body):
     answer = answer_to(python(tmp_path, f"def test_step():\n    {body}\n", "-m", "pytest"))
-    assert "ECC" in "".join([answer.first_error.text, *answer.evidence])
-    assert answer.blame == ("node" if "raise" in body else "job")
+    assert (answer.blame, "ECC" in answer.first_error.text) == ("node", True)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +65,60 @@ def test_a_commits_title_is_no_error(quoted):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "self.assertEqual(TEXT, 'ok')",
+        "self.assertIn(TEXT, 'ok')",
+        "self.assertRaisesRegex(KeyError, TEXT, {}.pop, 1)",
+        "with self.subTest(TEXT): self.assertEqual(1, 2)",
+    ],
+)
+def test_what_unittest_compares_does_not_blame_the_node(tmp_path, body):
+    source = f"import unittest\nTEXT = {ECC[14:]!r}\nclass T(unittest.TestCase):\n def test(self):\n  {body}\n"
+    assert answer_to(python(tmp_path, source, "-m", "unittest", "-v")).blame == "job"
+
+
+@pytest.mark.parametrize("option", ["--collect-only", "--durations=0"])
+def test_the_name_of_a_test_is_no_error(tmp_path, option):
+    source = TESTS.replace("assert", "_ =")
+    assert answer_to(python(tmp_path, source, "-m", "pytest", "-vv", option)).blame == "none"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[check] GPU has fallen off the bus: 0",
+        'Checking dmesg for "GPU has fallen off the bus"... OK',
+        "No uncorrectable ECC error encountered on any GPU.",
+        "        Remapping Failure Occurred        : No",
+        "#SBATCH --exclude=gpu13  # GPU has fallen off the bus",
+        "Namespace(lr=0.1, retry_on=['uncorrectable ECC error encountered'])",
+        "retry_on:\n  - uncorrectable ECC error encountered",
+        "REASON   USER   TIMESTAMP   NODELIST\nGPU is lost root 2026-03-01T03:12:44 gpu13",
+        "diff --git a/a.py b/a.py\nindex 3f2a9c0..7e8b4c1\n@@ -1 +1 @@\n+raise Lost('GPU is lost')",
+    ],
+)
+def test_a_fault_that_is_only_named_does_not_blame_the_node(text):
+    assert answer_to(f"{steps(5)}{text}\n").blame == "none"
+    assert answer_to(f"{text}\n" + traceback("RuntimeError: CUDA error: device-side assert triggered")).blame == "job"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"[ 81234.112233] {XID}",
+        f"[Dec 7 03:12] {XID}",
+        "[Mon Dec  7 03:12:44 2026] Memory cgroup out of memory: Killed process 2211 (python)\n",
+        "[    5.112233] ACPI Error: AE_NOT_FOUND, While resolving a named reference package element\n",
+        "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n",
+    ],
+)
+def test_what_is_printed_of_the_node_after_the_job_has_finished_is_no_failure(line):
+    assert answer_to(steps(5) + "Training complete. Saved the model.\n" + line).blame == "none"
+    assert answer_to(steps(5) + line).blame != "none"
+
+
+@pytest.mark.parametrize(
     ("logs", "blame"),
     [
         ([steps(9) + TIME_LIMIT + xid(days=60)], "job"),
@@ -73,13 +126,15 @@ def test_a_commits_title_is_no_error(quoted):
         ([xid(days=2), steps(9) + TIMEOUT], "unknown"),
         ([steps(9) + TIMEOUT + xid("%FT%T,000000+00:00 ", days=2)], "unknown"),
         (["2026-03-20 09:00:00 step 1\n" + TIME_LIMIT + xid(days=2)], "job"),
+        (["Fri Mar 20 09:00:00 UTC 2026\n" + steps(9) + "Killed\n" + xid(days=2)], "unknown"),
+        ([traceback("ModuleNotFoundError: No module named 'a'") + XID], "environment"),
         # It may have made the job hang, or keep it from starting.
         ([steps(9) + TIME_LIMIT + xid(days=2)], "node"),
         ([steps(9) + TIMEOUT + xid(minutes=10)], "node"),
         ([steps(9) + TIMEOUT + xid(days=60) + xid(minutes=10)], "node"),
         (["2026-03-20 10:00:00 ERROR RuntimeError: No CUDA GPUs are available\n" + xid(days=60)], "node"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_fault_in_a_copy_of_the_kernels_log_counts_by_its_time(logs, blame):
     assert answer_to(*logs).blame == blame
@@ -116,6 +171,12 @@ def test_a_pod_that_started_in_the_end_did_not_fail_to():
     assert answer_to(waited + assigned + no_image).first_error.line == 3
     assert answer_to(waited + assigned + no_image + started).blame == "none"
     assert answer_to("      Exit Code:    1\n" + waited + assigned + started).blame == "unknown"
+
+
+@pytest.mark.parametrize(("status", "blame"), [("Succeeded", "none"), ("Running", "job")])
+def test_a_pod_that_succeeded_has_got_over_its_last_state(status, blame):
+    pod = f"Status:   {status}\nContainers:\n  train:\n    Last State: Terminated\n      Reason: OOMKilled\n"
+    assert answer_to(pod).blame == blame
 
 
 @pytest.mark.parametrize(
@@ -183,6 +244,28 @@ def test_secrets_in_a_commands_arguments_are_hidden(tmp_path):
     answer = ask(input=python(tmp_path, f"import subprocess\nsubprocess.run({arguments}, check=True)\n"))
     hidden = "['false', '--password', (hidden), '--api-key', (hidden), '--token', '--name', 'kept']"
     assert hidden in answer["first_error"]["text"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Command '['wandb', 'login', '--relogin', '{}']' failed",
+        "Command '['docker', 'login', '-u', 'ana', '-p', '{}', 'nvcr.io']' failed",
+        "Command 'curl -sS -u ana:{} https://data.example/a' failed",
+        "Command 'sshpass -p {} scp a b:' failed",
+        "404 for url: https://hooks.slack.com/services/{}",
+        "404 for url: https://discord.com/api/webhooks/{}",
+        "400 for url: https://api.telegram.org/bot{}/sendMessage",
+    ],
+)
+def test_a_secret_without_a_name_is_hidden(text):
+    secret = "7:" * ("bot" in text) + "3f2a9c0d7e" * 4
+    assert answer_to(f"OSError: {text.format(secret)}").first_error.text == f"OSError: {text.format('(hidden)')}"
+
+
+def test_the_ports_and_users_of_other_commands_are_no_secrets():
+    text = "OSError: Command 'docker run -u 1000:1000 -p 8080:80 image wandb login --verify' failed"
+    assert answer_to(text).first_error.text == text
 
 
 def test_a_launcher_that_is_not_installed_is_the_environment(tmp_path):

@@ -303,7 +303,7 @@ def test_the_rows_are_valid_and_name_only_what_exists():
     assert list(problems_in(registry.extensions.of(object))) == []
     ids = [row.id for row in table.rows]
     assert len(ids) == len(set(ids))
-    assert {name for row in table.rows for name in row.explains} - set(ids) == set()
+    assert {name for row in table.rows for name in (*row.explains, *row.undoes)} - set(ids) == {"*"}
     counters = {f"counters.{rule.name}" for each in registry.extensions.of(Counters) for rule in each.rules}
     known = {*registry.faults, *registry.measures, *counters, "oom-kill", "gpu.held", "node.rebooted"}
     assert {name for row in table.rows for cause in row.causes for name in cause.signs} - known == set()

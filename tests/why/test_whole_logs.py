@@ -389,3 +389,46 @@ def test_an_error_is_found_in_the_middle_of_many_long_lines():
 
     answer = answer_to(answers(range(1600)) + traceback(ECC) + answers(range(1600, 2200)), exit_code=1)
     assert (answer.blame, answer.first_error.line) == ("node", 1604)
+
+
+@pytest.mark.parametrize("why", [" DUE TO NODE FAILURE", " DUE TO PREEMPTION", " DUE TO JOB REQUEUE"])
+@pytest.mark.parametrize("work", [steps(9), stamped(9, 1).replace(" 10:", " 11:")], ids=["plain", "stamped"])
+def test_a_job_that_was_requeued_is_answered_for_its_last_attempt(why, work):
+    ended = stamped(9, 1).replace(" 10:", " 09:") + CANCELLED.format(why)
+    assert answer_to(ended + work + "Training complete\n").blame == "none"
+    assert answer_to(ended + work + traceback("KeyError: 1")).blame == "job"
+    assert "ECC" in answer_to(ended + work + traceback(ECC)).first_error.text
+    assert why in answer_to(ended + stamped(9, 1)).first_error.text
+
+
+def test_a_job_that_works_on_as_it_is_preempted_has_not_been_requeued_in_any_time_zone():
+    ahead = stamped(9, 1).replace(" 10:", " 12:")
+    assert answer_to(ahead + CANCELLED.format(" DUE TO PREEMPTION") + ahead).blame == "environment"
+
+
+def test_the_error_of_a_restarted_attempt_counts_though_its_output_follows_it():
+    failed = "E0301 10:31:00.000000 7 api.py:869] failed (exitcode: 1) local_rank: 1 (pid: 9) of binary: python\n"
+    attempts = (traceback(error) + steps(9) + failed for error in ("KeyError: 1", DISK_FULL))
+    assert answer_to("".join(attempts) + GAVE_UP).first_error.text == DISK_FULL
+
+
+def test_a_launchers_report_shows_that_much_output_after_an_exception_was_buffered():
+    assert answer_to(traceback(ECC) + steps(300) + REPORT).blame == "node"
+
+
+@pytest.mark.parametrize(
+    ("log", "blame"),
+    [
+        (f"Skipping batch: {ECC}\n" * 3 + traceback("ZeroDivisionError: division by zero"), "node"),
+        (f"WARNING retrying: {ECC[14:]}\n" + traceback("RuntimeError: too many failed steps"), "node"),
+        (traceback("KeyError: 1", prefix="[rank0]: ") + traceback(ECC, prefix="[rank3]: "), "node"),
+        (f"WARNING retrying: {ECC[14:]}\n" + steps(9) + traceback("KeyError: 1"), "job"),
+        (
+            traceback("RuntimeError: CUDA error: unspecified launch failure") + "Remapping Failure Occurred : Yes",
+            "node",
+        ),
+    ],
+    ids=range(5),
+)
+def test_faulty_gpu_memory_is_the_cause_of_whatever_fails_next(log, blame):
+    assert answer_to(steps(5) + log).blame == blame

@@ -140,6 +140,13 @@ OTHER_LANGUAGES = JobErrors(
         when=r"(^| )E {3,}(AssertionError: )?assert |FAILED \S+::.* - (AssertionError: )?assert ",
     ),
     JobError(
+        "test.comparison",
+        "AssertionError",
+        OWN_CODE._replace(text="a test's assertion failed"),
+        when=r"""AssertionError: ['"].*['"] (!=|not found in|unexpectedly found in|does not match) ['"]"""
+        r"|AssertionError: Regex pattern did not match",
+    ),
+    JobError(
         "shell.not-found-in-short",
         ("not found", "No such file or directory"),
         _NO_PROGRAM,
@@ -202,7 +209,9 @@ GOING_ON = JobErrors(
         (),
         role="harmless",
         when=r"(^|Z |: )\++ (?!\w*Error)\w+ |\b(echo|grep( -\w+)*) [\"']|\b(PASSED|XFAIL|SKIPPED)\b"
-        r"|^wandb: +\S+ [-0-9▁-█]|Generated text: |\.py::\S+\[.*\] (FAILED|ERROR)\b|(FAILED|ERROR) \S+\.py::\S+\[.*\]$",
+        r"|^wandb: +\S+ [-0-9▁-█]|Generated text: "
+        # The names of tests, which hold their parameters, and a doctest's source.
+        r"|\.py::\S+\[.*\]( (FAILED|ERROR)\b|$)|<Function \w+\[|\btest\w* \([\w.]+\) [\[(]|^=== RUN |^[0-9 ]*>>> ",
     ),
     JobError(
         "quoted.commit",  # a commit's title or a branch's name often is the error that it mends
@@ -270,7 +279,8 @@ GOING_ON = JobErrors(
             "Avg Latency",
         ),
         role="success",
-        when="(?i)^(?!.*(checkpoint|download|sav|abort|fail|error|not ))",
+        when=r"(?i)^(?!.*(abort|fail|error|not ))"
+        r"((?!.*(checkpoint|download|sav))|(?!.*epoch).*\btraining (completed?|finished)[.!,])",
     ),
     JobError(
         "success.status",

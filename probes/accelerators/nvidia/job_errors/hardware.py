@@ -42,7 +42,14 @@ HARDWARE_ERRORS = JobErrors(
             *GPU_FAILED.signs,
             action="reset-gpu",
         ),
-        explains=AFTER_GPU_FAULT,
+        explains=(*AFTER_GPU_FAULT, "*"),
+    ),
+    JobError(
+        "cuda.remap-failed",
+        ("Remapping Failure Occurred: Yes", "row remapping failed"),
+        GPU_FAILED._replace(text="a GPU could not remap a faulty row of its memory, and needs replacing"),
+        process="unaffected",
+        explains=(*FAILED_STARTS, *AFTER_GPU_FAULT),
     ),
     JobError(
         "cuda.nvlink",

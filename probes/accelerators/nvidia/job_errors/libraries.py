@@ -187,9 +187,12 @@ LIBRARY_ERRORS = JobErrors(
         explains=NO_GPU,
     ),
     JobError(
-        "cuda.no-device-for-tensorflow",
-        "failed call to cuInit: CUDA_ERROR_NO_DEVICE",
-        environment("TensorFlow found no GPU, and uses the CPU", "give the job a GPU, if it is meant to have one"),
+        "cuda.fell-back",
+        (
+            "failed call to cuInit: CUDA_ERROR_NO_DEVICE",  # TensorFlow
+            "ggml_cuda_init: failed to initialize CUDA: no CUDA-capable device",
+        ),
+        environment("the program found no GPU, and uses the CPU", "give the job a GPU, if it is meant to have one"),
         role="warning",
         explains=NO_GPU,
     ),
