@@ -151,6 +151,7 @@ def test_a_port_error_explains_a_timeout_only_if_the_job_did_not_work_on():
     [
         "2026-03-01 10:00:00.1: E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable "
         "device is detected\n",
+        "2026-03-01 10:00:00.1: W dso_loader.cc:59] Could not load dynamic library 'libcudart.so.10.1'; dlerror\n",
         "2026-03-01 10:00:00.1 [E:onnxruntime:Default, provider_bridge_ort.cc:1548 TryGetProviderInfo_CUDA] Failed to "
         "load library libonnxruntime_providers_cuda.so with error: libcublasLt.so.11: cannot open shared object file\n",
     ],

@@ -432,3 +432,18 @@ def test_a_launchers_report_shows_that_much_output_after_an_exception_was_buffer
 )
 def test_faulty_gpu_memory_is_the_cause_of_whatever_fails_next(log, blame):
     assert answer_to(steps(5) + log).blame == blame
+
+
+def test_an_exception_in_a_finalizer_is_no_failure():
+    ignored = traceback("AttributeError: 'NoneType' object has no attribute 'io'", first="env.py:7:__del__")
+    assert answer_to(f"Exception ignored in: <function Env.__del__>\n{ignored}").blame == "none"
+
+
+def test_text_that_a_library_cannot_encode_is_the_jobs_input():
+    error = "UnicodeEncodeError: 'utf-8' codec can't encode characters in position 1-12: surrogates not allowed"
+    assert answer_to(traceback(error, f"{LIBRARY}/words.py:7:split")).blame == "job"
+
+
+def test_a_syntax_error_may_also_be_of_a_python_that_is_too_old():
+    answer = answer_to(traceback("SyntaxError: invalid syntax"))
+    assert (answer.blame, "older than the code" in answer.cause) == ("job", True)

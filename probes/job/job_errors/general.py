@@ -242,11 +242,11 @@ GOING_ON = JobErrors(
         role="harmless",
     ),
     JobError(
-        "python.only-printed",  # these two catch an exception at the top of a module, and go on
+        "python.only-printed",  # these catch an exception at the top of a module, or Python does, and go on
         (),
         role="harmless",
         when=".",
-        through=r"\A.*(site(\.py|>):addpackage|bitsandbytes/cextension\.py:<module>)",
+        through=r"\A.*(site(\.py|>):addpackage|bitsandbytes/cextension\.py:<module>|\.py:__del__)",
     ),
     JobError(
         "progress",

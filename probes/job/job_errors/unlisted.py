@@ -45,7 +45,7 @@ _OWN_MODULES = (
 _REFUSALS = (
     rf"{_NAMES}(Value|Type|Key|Index|ZeroDivision|Overflow|Recursion|Bounds|Method|Argument|UnboundLocal|Name|Syntax"
     r"|Attribute|Indentation|\w*(Validation|InvalidArgument|Config|Misconfiguration|Tracer|Concretization|Shape|Typing"
-    r"|Decode|Parse|Pickling|LinAlg)\w*?)(Error|Exception)\b|^StopIteration"
+    r"|Decode|Encode|Parse|Pickling|LinAlg)\w*?)(Error|Exception)\b|^StopIteration"
 )
 #: The modules in which libraries look for devices, compilers and each other, before they see the job's data.
 _SETUP_MODULES = (
@@ -233,6 +233,16 @@ EXCEPTIONS = JobErrors(
         exception=OF_PEERS,
     ),
     JobError("python.in-setup", (), _SETUP, exception=".", raised_in="library", through=_IN_SETUP),
+    JobError(
+        "python.syntax",
+        (),
+        OWN_CODE._replace(text="Python cannot parse the job's own code"),
+        environment(
+            "this Python is older than the code", "compare python --version in the job with what the code needs"
+        ),
+        exception="^SyntaxError",
+        raised_in="job",
+    ),
     JobError("python.own-code", (), OWN_CODE, exception=".", raised_in="job"),
     JobError("python.in-step", (), _BAD_INPUT, _VERSIONS, exception=".", raised_in="library", through=_IN_STEP),
     JobError(

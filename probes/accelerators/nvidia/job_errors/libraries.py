@@ -181,8 +181,12 @@ LIBRARY_ERRORS = JobErrors(
     ),
     JobError(
         "cuda.no-library",
-        "cuInit: UNKNOWN ERROR (303)",
-        environment("TensorFlow found no libcuda, and uses the CPU", "give the job a GPU, if it is meant to have one"),
+        (
+            "cuInit: UNKNOWN ERROR (303)",
+            "Could not load dynamic library 'libcuda.so",
+            "Could not load dynamic library 'libcudart.so",
+        ),
+        environment("TensorFlow found no CUDA, and uses the CPU", "give the job a GPU and CUDA, if it needs them"),
         role="warning",
         explains=NO_GPU,
     ),
