@@ -26,16 +26,18 @@ _TRIVIAL_VALUE = r"(?i:true|false|none|null|[0-9]{1,4})\W*"
 #: How the tokens of Hugging Face, NGC, GitHub and GitLab start. They are often read from a file, and so not known.
 _TOKEN_STARTS = ("hf_", "nvapi-", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-")
 _MIN_TOKEN_LENGTH = 26
-#: What parts a command's arguments, as they are typed or as Python lists them; and one argument.
-_GAP, _ARGUMENT = r"""['"]?,? +['"]?""", r"""[^\s'"]+"""
+#: What parts a command's arguments, as they are typed or as Python lists them; and the command's other arguments.
+_GAP, _OTHERS = r"""['"]?,? +['"]?""", r"""\b[^;&|]{0,300}?[ '"]"""
+#: An argument in quotes, or else one word.
+_ARGUMENT = r"""((?<=['"])[^'"]+(?=['"])|[^\s'"]+)"""
 #: Commands and URLs that hold a secret under no name. Each pattern is tried only on a text that has its clue.
 _UNNAMED = {
-    "wandb": rf"\bwandb{_GAP}login(?:{_GAP}--[\w-]+){{0,3}}{_GAP}(\w[\w-]{{19,}})",
-    "login": rf"\b(?:docker|podman|registry){_GAP}login\b.{{0,200}}?[ '\"]-p{_GAP}({_ARGUMENT})",
-    "sshpass": rf"\bsshpass{_GAP}-p(?:{_GAP})?({_ARGUMENT})",
-    "curl": rf"\bcurl\b.{{0,300}}?[ '\"](?:-u|--user){_GAP}[^\s:]{{0,100}}:({_ARGUMENT})",
+    "wandb": rf"\bwandb{_GAP}login{_OTHERS}(\w[\w-]{{19,}})",
+    "login": rf"\b(?:docker|podman|registry){_GAP}login{_OTHERS}-p(?:{_GAP}|=)?{_ARGUMENT}",
+    "sshpass": rf"\bsshpass{_GAP}-p(?:{_GAP})?{_ARGUMENT}",
+    "curl": rf"\bcurl{_OTHERS}(?:-u|--user\b(?!-))(?:{_GAP}|=)?[^\s:]{{0,100}}:{_ARGUMENT}",
     "hooks": r"(?:hooks\.slack\.com/\w+|/api/webhooks)/([\w/-]+)",
-    "/bot": r"/bot([0-9]+:[\w-]+)",
+    "/bot": r"/bot([0-9]{6,}:[\w-]+)",
 }
 
 _WITHOUT_TEXT = {type(None), bool, int, float}

@@ -59,7 +59,7 @@ def _before_buffered_output(first: Hit, fates: list[tuple[Hit, Fate]]) -> Hit | 
 
 def _was_met(fault: Hit, first: Hit) -> bool:
     """Says whether the job itself met a fault, and did no work after it: it raised it, or logged it and then failed."""
-    if fault.is_outlived or fault.row is first.row:
+    if fault.is_outlived or fault.is_of_kernel or fault.level == "info" or fault.row is first.row:
         return False
     return bool(fault.raised and fault.stands) or (fault.had_progress and fault.is_before(first))
 

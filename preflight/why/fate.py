@@ -73,12 +73,12 @@ def fate_after(hit: Hit, found: Scan) -> Fate:
 
 
 def is_history(hit: Hit, found: Scan) -> bool:
-    """Says whether it is a node's fault from long before the job's end, as where a script prints the kernel's log."""
-    if not (hit.may_be_in_passing and hit.time):
+    """Says whether it is a line of the kernel's log from long before the job was last seen to be alive."""
+    if not (hit.is_of_kernel and hit.time):
         return False
-    ends = [other for other in found.hits if other.stands and other.is_final]
-    longest_wait = _LONGEST_JOB_SECONDS if any(end.is_from_outside and end.row.role == "stop" for end in ends) else 0
-    alive = max([found.times.worked, found.times.alive, *(end.time - longest_wait for end in ends if end.time)])
+    ends = [other for other in found.hits if other.stands and other.is_final and not other.is_of_kernel]
+    longest_wait = _LONGEST_JOB_SECONDS if any(end.is_from_outside for end in ends) else 0
+    alive = found.times.alive or max((end.time - longest_wait for end in ends if end.time), default=0)
     return hit.time < alive - LONG_AGO_SECONDS
 
 

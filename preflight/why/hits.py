@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from ..model.records import field, record
 from ..plugin.job_errors import JobError
-from .lines import Writer
+from .lines import Level, Writer
 from .times import LONG_AGO_SECONDS
 from .tracebacks import Frame, Raised
 
@@ -62,6 +62,8 @@ class Hit:
     #: All of those may have been waiting in a buffer: none has a time stamp, and no success has followed.
     may_be_last: bool = True
     had_progress: bool = False
+    level: Level = ""
+    is_of_kernel: bool = False
     #: The first time stamp on those, which may be of another zone than its own.
     first_worked: float | None = None
     #: Its stamp is not before that of the last progress, so the job's zone is not ahead of its own.
@@ -139,7 +141,7 @@ def keep(kept: dict[tuple[object, ...], Hit], hit: Hit) -> Hit:
     known = kept.setdefault(hit.kind, hit)
     known.ranks |= hit.ranks
     known.last_line = hit.last_line = max(known.last_line, hit.last_line, hit.line)
-    is_history = hit.may_be_in_passing and hit.time and known.time and abs(hit.time - known.time) > LONG_AGO_SECONDS
+    is_history = hit.is_of_kernel and hit.time and known.time and abs(hit.time - known.time) > LONG_AGO_SECONDS
     if known.is_before(hit) if is_history else hit.is_before(known):
         hit.ranks, kept[hit.kind] = known.ranks, hit
     elif known.file == hit.file and known.writer.rank is None and known.row.role != "cause":
@@ -164,12 +166,17 @@ class Hits:
         """Whether an error stands that ends a process."""
         return any(hit.is_final for hit in self._standing.values())
 
+    def requeues(self) -> list[Hit]:
+        """Returns the ends after which the scheduler may have started the job again."""
+        hits = (*self._standing.values(), *self._outlived.values())
+        return [hit for hit in hits if hit.is_final and hit.may_be_requeued]
+
     def was_requeued(self, stamp: float = 0) -> bool:
-        """Says whether the job is at work again after the scheduler ended it, or has logged this long after that."""
+        """Says whether, since such an end, the job has worked or logged for longer than one that is ending can."""
         return any(
-            hit.progress >= _PROGRESS_AFTER_ERROR or (hit.has_jobs_clock and stamp > hit.grace_ends)
-            for hit in (*self._standing.values(), *self._outlived.values())
-            if hit.is_final and hit.may_be_requeued
+            hit.progress >= (BUFFERED_LINES if hit.may_be_last else _PROGRESS_AFTER_ERROR)
+            or (hit.has_jobs_clock and stamp > hit.grace_ends)
+            for hit in self.requeues()
         )
 
     def bear_on(self, hit: Hit) -> bool:

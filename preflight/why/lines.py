@@ -18,9 +18,10 @@ _MAX_PREFIXES = 10
 _COLOUR = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|#033|\\(?:u001b|x1b|033)|\ufffd)\[[0-9;]*m|\[[0-9]{1,2}(?:;[0-9]{1,3})*m(?![a-z\]])"
 )
-#: The stamps of dmesg, plain and with -T or -H, and the journal's label.
+#: The stamps of dmesg, plain, with -T or -H, and in ISO's format, and the journal's label.
 _OF_KERNEL = re.compile(
-    r"\[( *\+?[0-9]+\.[0-9]{6}|(\w{3} )?\w{3} ?[ 0-9][0-9] [0-9:]{5,8}( [0-9]{4})?)\] (?!\[)| kernel: "
+    r"\[( *\+?[0-9]+\.[0-9]{6}|(\w{3} )?\w{3} ?[ 0-9][0-9] [0-9:]{5,8}( [0-9]{4})?)\] (?!\[)"
+    r"|:[0-9]{2},[0-9]{6}[+-][0-9:]{5} | kernel: "
 )
 _MAX_KERNEL_PREFIX = 80
 

@@ -20,16 +20,16 @@ class _Block(NamedTuple):
 _BLOCKS = (
     # pytest's report of a test: its source, its arguments, and the values that an assertion compared.
     _Block(
-        r"_{3,} \S.* _{3,}$",
+        r"_{3,} (?:(?:\w+\.)*test|\[doctest\]|ERROR (?:at|collecting) ).* _{3,}$",
         re.compile(r" {4}|> {3}|\w+ += |E {3,}([-+?] |Expected regex: |Regex: )"),
         re.compile(r"-+ Captured |=+ .* =+$"),
     ),
     # git log and git show
     _Block(r"commit [0-9a-f]{40}\b", re.compile(r" {4}"), re.compile(r"(?!\w+: )\S")),
     # git diff
-    _Block(r"diff --git a/", re.compile(r"[-+ @]"), re.compile(r"(?!index |(new|deleted) file )[^-+ @]")),
+    _Block(r"diff --git a/", re.compile(r"[-+ @]"), re.compile(r"(?!index |(new|deleted) file )[^-+ @]|-\w*sh: ")),
     # sinfo -R, which says why other nodes are drained
-    _Block(r"REASON +USER +TIMESTAMP ", re.compile("."), re.compile(r"(?!.* (\S+T[0-9:]{8}|Unknown) +\S+$)")),
+    _Block(r"REASON +USER +TIMESTAMP ", re.compile("."), re.compile(r"(?!.* \S+T[0-9:]{8} +\S+$)")),
     # kubectl describe, of a pod that has got over whatever befell it
     _Block(r"Status: +Succeeded$", re.compile(" "), re.compile(r"Name: |(?![\w -]+:)\S")),
 )
@@ -38,16 +38,21 @@ _START = re.compile("|".join(f"({block.start})" for block in _BLOCKS))
 _MAX_LINES = 500
 #: A comment, an item of a list, a setting, a Go test's note, a search, or a check that found nothing.
 _IN_TEXT = re.compile(
-    r"""\s*(#|[-+] (?!GPU [0-9])|["'].*["'],?$|Namespace\(|(notes?|comment|description): |\w+_test\.go:[0-9]+: )"""
-    r"|(\[[\w-]+\] )?(Checking|Looking|Searching|Scanning) (?!.*(?i:fail|found|detected))"
-    r"|.*(\w: +0|\.\.\. ?(OK|PASS(ED)?))$"
+    r"""\s*(#|[-+] (?!\S*[0-9]|GPU [0-9])|Namespace\(|(notes?|comment|description): |\w+_test\.go:[0-9]+: )"""
+    r"""|\s+["'].*["'],?$|(\[[\w-]+\] )?(Checking|Looking|Searching|Scanning) (\S+ )?for (?!.*(\.\.\.|: ))"""
+    r"|.*\.\.\. ?(OK|PASS(ED)?)$"
 )
 
 
 def only_names(message: str, texts: Iterable[str]) -> bool:
     """Says whether a line that has one of these texts is no report of that fault."""
-    phrase = as_phrase(words_in(message))
-    return bool(_IN_TEXT.match(message)) or any(as_phrase(words_in(f"no {text}")) in phrase for text in texts)
+    phrase = _phrase(message)
+    is_denied = any(_phrase(f"no {text}") in phrase or phrase.endswith(_phrase(f"{text}: 0")) for text in texts)
+    return is_denied or bool(_IN_TEXT.match(message))
+
+
+def _phrase(text: str) -> bytes:
+    return as_phrase(words_in(text))
 
 
 class Quotations:

@@ -8,6 +8,7 @@ death may have left it so, unless that was of an import.
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from .hits import Hit
@@ -23,6 +24,7 @@ _OF_A_FILE = ("FileNotFoundError", "FileExistsError", "OSError", "EOFError")
 _SPAWNED = "<string>"
 _NOHUP = "nohup: ignoring input"
 _MAX_DEATHS = 1000
+_RESUMING = re.compile(r"\b(?:[Rr]esuming|[Rr]esumed|Restoring states)\b.{0,30}\b(?:from|checkpoint|training)\b")
 
 
 class Start(NamedTuple):
@@ -80,6 +82,10 @@ class Runs:
         if len(self._deaths) < _MAX_DEATHS:
             self._deaths[rank] = hit
         return start
+
+
+def is_resuming(line: Line) -> bool:
+    return bool(_RESUMING.search(line.message))
 
 
 def _shape(hit: Hit) -> bytes:

@@ -15,11 +15,11 @@ from .hits import BUFFERED_LINES, REASON_LINES, REASON_LINES_AFTER, SILENT_EXIT,
 from .lines import Line, LineParser
 from .logs import Damaged, Log, blocks_of
 from .quotations import Quotations, only_names
-from .runs import Runs, Start
+from .runs import Runs, Start, is_resuming
 from .sieve import Sieve
 from .stacks import Stack, place_in, with_stacks
 from .table import Table
-from .times import LONG_AGO_SECONDS, Times, time_of
+from .times import LONG_AGO_SECONDS, Times, starts_with_a_stamp, time_of
 from .tracebacks import DIRECT_CAUSE, Announcement, Raised, Tracebacks, unpacked
 from .writers import Hosts, Writers
 
@@ -98,6 +98,8 @@ class _Reader:
             return
         if start := self._runs.start_at(line):
             self._start_run(start)
+        elif self._last_error and is_resuming(line) and self._hits.requeues():
+            self._start_run(Start(line.number, True))
         before = self._announced.pop(rank, "")
         if self._tracebacks.is_inside(line, before) or self._quotations.is_quoted(line.number, line.message):
             return
@@ -108,7 +110,7 @@ class _Reader:
         if line.level in ("info", "warning"):
             self._hits.note_logging()
         stamp = time_of(line.whole, self._now)
-        if stamp and stamp > self._last_stamp[1] - LONG_AGO_SECONDS:  # an older one is quoted
+        if stamp and not (stamp < self._last_stamp[1] - LONG_AGO_SECONDS and line.is_of_kernel):
             self._last_stamp = line.number, stamp
 
         raised = self._tracebacks.exception_in(line)
@@ -125,7 +127,8 @@ class _Reader:
             self._announced[rank] = "end" if has_ended else "handled" if is_handled else "warning"
 
         row = self._row_for(line, raised, rows)
-        if stamp and row is None and not (self._last_error or line.is_of_kernel):
+        is_at_work = row.role == "progress" if row else not self._last_error
+        if stamp and is_at_work and starts_with_a_stamp(line.whole) and not line.is_of_kernel:
             self._found.times.alive = max(self._found.times.alive, stamp)
         if row is None:
             if not (rows or line.level):
@@ -235,7 +238,7 @@ class _Reader:
             self._last_worked = stamp or self._last_worked
             found.times.worked = max(found.times.worked, stamp or 0)
         self._has_finished = row.role == "success" and name in found.with_progress and not self._hits.has_ended
-        if (stamp or row.role == "success") and self._hits.was_requeued():
+        if self._hits.was_requeued():
             self._start_run(Start(line.number, True))
 
     def _hit(self, row: JobError, line: Line, stamp: float | None, raised: Raised | None, is_warning: bool) -> Hit:
@@ -245,6 +248,7 @@ class _Reader:
             row, line.whole, self._log.name, line.number, writer, stamp, raised, is_warning, ends and not is_warning
         )
         hit.labels, hit.ranks = labels, set() if writer.rank is None else {writer.rank}
+        hit.is_of_kernel, hit.level = bool(row.causes) and line.is_of_kernel, line.level
         hit.had_progress = self._log.name in self._found.with_progress
         hit.has_jobs_clock = bool(stamp and 0 < self._last_worked <= stamp)
         return hit

@@ -19,6 +19,8 @@ _SPELT_OUT = re.compile(
     rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>[0-3]?[0-9]) {_CLOCK} "
     r"(?:(?:[A-Z]{3,5} )?(?P<year>20[0-9]{2})(?:\]|$)|\S+ kernel: )"
 )
+#: Before a line's own stamp stand at most a rank and a level, or the day of the week.
+_STAMP_FIRST = re.compile(r"(?:\[\w+\]:? ?)?\W*(?:[A-Z]+\W*)?[0-9]{2}|(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) ")
 #: A stamp further into the line is a part of its message.
 _MAX_START = 140
 #: The most that a time zone explains. A file that is newer than its last lines by more is a copy.
@@ -46,13 +48,18 @@ def time_of(line: str, not_after: float) -> float | None:
     return None
 
 
+def starts_with_a_stamp(line: str) -> bool:
+    """Says whether a line's date is when it was written, and not one that it speaks of, such as a deadline."""
+    return bool(_STAMP_FIRST.match(line))
+
+
 class Times:
     """What a job's logs tell of when it ran. 0 stands for unknown."""
 
     def __init__(self) -> None:
         #: When they were last written, and the last stamp on a line of progress.
         self.ended = self.worked = 0.0
-        #: The last stamp before a log's first error.
+        #: The last moment at which the job wrote progress, or any line before its first error.
         self.alive = 0.0
 
     def note_end(self, modified: float | None, last_stamp: float) -> None:

@@ -104,6 +104,23 @@ def test_a_fault_that_is_only_named_does_not_blame_the_node(text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        f"{ECC[14:]} on device: 0",
+        "Checking GPU 3: GPU has fallen off the bus",
+        "Checking for GPUs... Unable to determine the device handle for GPU0: Unknown Error",
+        "Unhealthy:\n - node07: GPU has fallen off the bus",
+        f"FAILED t.py::test_a[cuda] - {ECC} [device 0]",
+        f"3fa9c21e5b7d {ECC}",
+        f"____ Training ____\nerror = {ECC[14:]}",
+        "REASON   USER   TIMESTAMP   NODELIST\nUnable to determine the device handle for GPU0: Unknown Error",
+    ],
+)
+def test_a_fault_that_only_looks_quoted_blames_the_node(text):
+    assert answer_to(f"{steps(5)}{text}\n").blame == "node"
+
+
+@pytest.mark.parametrize(
     "line",
     [
         f"[ 81234.112233] {XID}",
@@ -128,13 +145,16 @@ def test_what_is_printed_of_the_node_after_the_job_has_finished_is_no_failure(li
         (["2026-03-20 09:00:00 step 1\n" + TIME_LIMIT + xid(days=2)], "job"),
         (["Fri Mar 20 09:00:00 UTC 2026\n" + steps(9) + "Killed\n" + xid(days=2)], "unknown"),
         ([traceback("ModuleNotFoundError: No module named 'a'") + XID], "environment"),
+        ([steps(9) + xid(days=2).replace(XID, f"{ECC[14:]}\n") + "2026-03-20 10:00:00 ERROR KeyError: 1\n"], "job"),
         # It may have made the job hang, or keep it from starting.
         ([steps(9) + TIME_LIMIT + xid(days=2)], "node"),
+        (["2026-03-18 09:59:00 step 1\n" + TIMEOUT + xid(days=2)], "node"),
+        (["will end at 2026-03-29 10:00:00\nstep 1, ETA 2026-03-28 10:00:00\n" + TIMEOUT + xid(minutes=10)], "node"),
         ([steps(9) + TIMEOUT + xid(minutes=10)], "node"),
         ([steps(9) + TIMEOUT + xid(days=60) + xid(minutes=10)], "node"),
         (["2026-03-20 10:00:00 ERROR RuntimeError: No CUDA GPUs are available\n" + xid(days=60)], "node"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_fault_in_a_copy_of_the_kernels_log_counts_by_its_time(logs, blame):
     assert answer_to(*logs).blame == blame
@@ -170,7 +190,8 @@ def test_a_pod_that_started_in_the_end_did_not_fail_to():
     started = "  Normal   Started  3m  kubelet  Started container train\n"
     assert answer_to(waited).blame == "environment"
     assert answer_to(waited + assigned + no_image).first_error.line == 3
-    assert answer_to(waited + assigned + no_image + started).blame == "none"
+    assert answer_to(waited + assigned + no_image + started).first_error.line == 3  # a sidecar may have started
+    assert answer_to(waited + assigned + "  Warning  FailedMount  4m  kubelet  no secret\n" + started).blame == "none"
     assert answer_to("      Exit Code:    1\n" + waited + assigned + started).blame == "unknown"
 
 
@@ -186,6 +207,7 @@ def test_a_pod_that_succeeded_has_got_over_its_last_state(status, blame):
         ("assert torch.cuda.is_available()", "environment"),
         ("assert torch.cuda.device_count() >= 8", "unknown"),
         ("raise RuntimeError('expected 8 GPUs, found 7')", "unknown"),
+        ("assert size % torch.cuda.device_count() == 0", "job"),
         ("assert len('') == 2", "job"),
     ],
 )
@@ -253,6 +275,9 @@ def test_secrets_in_a_commands_arguments_are_hidden(tmp_path):
         "Command '['wandb', 'login', '--relogin', '{}']' failed",
         "Command '['docker', 'login', '-u', 'ana', '-p', '{}', 'nvcr.io']' failed",
         "Command 'curl -sS -u ana:{} https://data.example/a' failed",
+        "Command 'wandb login --host https://wandb.example {}' failed",
+        "Command 'docker login -p{} nvcr.io' failed",
+        "Command 'curl --user=ana:{} https://data.example/a' failed",
         "Command 'sshpass -p {} scp a b:' failed",
         "404 for url: https://hooks.slack.com/services/{}",
         "404 for url: https://discord.com/api/webhooks/{}",
@@ -260,12 +285,12 @@ def test_secrets_in_a_commands_arguments_are_hidden(tmp_path):
     ],
 )
 def test_a_secret_without_a_name_is_hidden(text):
-    secret = "7:" * ("bot" in text) + "3f2a9c0d7e" * 4
+    secret = "1234567:" * ("bot" in text) + "3f2a9c0d7e" * 4
     assert answer_to(f"OSError: {text.format(secret)}").first_error.text == f"OSError: {text.format('(hidden)')}"
 
 
 def test_the_ports_and_users_of_other_commands_are_no_secrets():
-    text = "OSError: Command 'docker run -u 1000:1000 -p 8080:80 image wandb login --verify' failed"
+    text = "OSError: Command 'docker login nvcr.io && curl -O a; docker run -u 1000:1000 -p 8080:80 /bot1:a' failed"
     assert answer_to(text).first_error.text == text
 
 

@@ -392,13 +392,16 @@ def test_an_error_is_found_in_the_middle_of_many_long_lines():
 
 
 @pytest.mark.parametrize("why", [" DUE TO NODE FAILURE", " DUE TO PREEMPTION", " DUE TO JOB REQUEUE"])
-@pytest.mark.parametrize("work", [steps(9), stamped(9, 1).replace(" 10:", " 11:")], ids=["plain", "stamped"])
+@pytest.mark.parametrize(
+    "work", ["Resuming from last.pt\n", steps(300), stamped(9, 1).replace(" 10:", " 11:")], ids=range(3)
+)
 def test_a_job_that_was_requeued_is_answered_for_its_last_attempt(why, work):
     ended = stamped(9, 1).replace(" 10:", " 09:") + CANCELLED.format(why)
     assert answer_to(ended + work + "Training complete\n").blame == "none"
     assert answer_to(ended + work + traceback("KeyError: 1")).blame == "job"
     assert "ECC" in answer_to(ended + work + traceback(ECC)).first_error.text
-    assert why in answer_to(ended + stamped(9, 1)).first_error.text
+    for ending in (stamped(9, 1), steps(5) + "Training finished.\n", steps(5) + traceback("ValueError: closed")):
+        assert why in answer_to(ended + ending).first_error.text
 
 
 def test_a_job_that_works_on_as_it_is_preempted_has_not_been_requeued_in_any_time_zone():
@@ -423,12 +426,13 @@ def test_a_launchers_report_shows_that_much_output_after_an_exception_was_buffer
         (f"WARNING retrying: {ECC[14:]}\n" + traceback("RuntimeError: too many failed steps"), "node"),
         (traceback("KeyError: 1", prefix="[rank0]: ") + traceback(ECC, prefix="[rank3]: "), "node"),
         (f"WARNING retrying: {ECC[14:]}\n" + steps(9) + traceback("KeyError: 1"), "job"),
+        (f"INFO prompt: what is {ECC[14:]}\n" + traceback("KeyError: 1"), "job"),
         (
             traceback("RuntimeError: CUDA error: unspecified launch failure") + "Remapping Failure Occurred : Yes",
             "node",
         ),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_faulty_gpu_memory_is_the_cause_of_whatever_fails_next(log, blame):
     assert answer_to(steps(5) + log).blame == blame

@@ -164,7 +164,7 @@ DEVICE_ERRORS = JobErrors(
         _ONE_LOST,
         meaning="the job does not see as many GPUs as it expects",
         tell_apart="run nvidia-smi -L inside the job, and on the host",
-        exception=r"(?i)assert\b.*cuda\.device_count\(\)|not enough (gpus|cuda devices)"
+        exception=r"(?i)assert\b[^%]*cuda\.device_count\(\)|not enough (gpus|cuda devices)"
         r"|(expected|requested|needs?|requires?) (at least )?[0-9]+ gpus?\b.{0,30}\b(found|got|only|sees?|has)\b",
     ),
 )

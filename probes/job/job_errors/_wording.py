@@ -66,7 +66,7 @@ _OTHERS = r"(?:a|another|other|some|one or more|at least one|remote) (?:peer|ran
 #: The message ends there, so it names no reason.
 OF_PEERS = _any(
     rf"(?:{_OTHERS} (?:has |have )?(?:failed|died|crashed)|failed on {_OTHERS})\W*$",
-    r"(?:all_?gather|all_?reduce|reduce_scatter|broadcast|barrier|collective)\w* (?:call |operation )?failed\W*$",
+    r"(?:(?<=: )|(?<=dist\.))(?:all_?gather|all_?reduce|reduce_scatter|broadcast|barrier|collective) failed\W*$",
 )
 OF_INPUT = _any(
     r"shapes?\b|dim(?:ension)?s?\b|dtype|sizes?\b|ind(?:ex|ices)\b|subscript|out of (?:range|bounds)|channels|axis",

@@ -211,14 +211,16 @@ GOING_ON = JobErrors(
         when=r"(^|Z |: )\++ (?!\w*Error)\w+ |\b(echo|grep( -\w+)*) [\"']|\b(PASSED|XFAIL|SKIPPED)\b"
         r"|^wandb: +\S+ [-0-9▁-█]|Generated text: "
         # The names of tests, which hold their parameters, and a doctest's source.
-        r"|\.py::\S+\[.*\]( (FAILED|ERROR)\b|$)|<Function \w+\[|\btest\w* \([\w.]+\) [\[(]|^=== RUN |^[0-9 ]*>>> ",
+        r"|\.py::[\w:]+\[[^\]]*\]( (FAILED|ERROR)\b|$)"
+        r"|<Function \w+\[|\btest\w* \([\w.]+\) [\[(]|^=== RUN |^[0-9 ]*>>> ",
     ),
     JobError(
         "quoted.commit",  # a commit's title or a branch's name often is the error that it mends
         (),
         role="harmless",
-        when=r"^(\S+Z )?\s*(HEAD is now at|Previous HEAD position was|Switched to|Checking out|Commit message:"
-        r"|[Bb]ranch '|\* \[new (branch|tag|ref)\]|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,12} [\w(]|\[command\]\S*git "
+        when=r"^(\S+Z )?\s*(HEAD is now at|Previous HEAD position was|Commit message:"
+        r"|Switched to (a new )?branch|Checking out (Revision )?[0-9a-f]{7}"
+        r"|[Bb]ranch '|\* \[new (branch|tag|ref)\]|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,10} [\w(]|\[command\]\S*git "
         r"|(export |declare -x )?[A-Z_]*(TITLE|COMMIT_MESSAGE|BRANCH|REF_NAME|HEAD_REF)[=:])",
     ),
     JobError(

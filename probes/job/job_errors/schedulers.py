@@ -320,7 +320,7 @@ CONTAINER_ERRORS = JobErrors(
         ("Started container", "Container started"),
         role="harmless",
         when=_POD_EVENT,
-        undoes=("scheduler.request", "container.image", "container.start"),
+        undoes=("scheduler.request", "container.pod"),  # the others may be of another of the pod's containers
     ),
     JobError(
         "container.pyxis",
@@ -329,9 +329,16 @@ CONTAINER_ERRORS = JobErrors(
         role="vague",
     ),
     JobError(
+        "container.pod",
+        ("FailedCreatePodSandBox", "FailedMount", "FailedAttachVolume"),
+        environment(
+            "the pod's volumes or its network could not be set up", "read the end of the message, which says why"
+        ),
+        role="vague",
+    ),
+    JobError(
         "container.start",
         (
-            "FailedCreatePodSandBox",
             "couldn't chdir to container cwd",
             "OCI runtime create failed",
             "nvidia-container-cli",
@@ -339,9 +346,7 @@ CONTAINER_ERRORS = JobErrors(
             "container start failed",
             "container creation failed",
             "CreateContainerConfigError",
-            "FailedMount",
             "Error response from daemon",
-            "FailedAttachVolume",
             "FailedPostStartHook",
             "FailedPrepareDynamicResources",
             "failed to generate container spec",
