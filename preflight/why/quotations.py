@@ -41,6 +41,8 @@ _IN_TEXT = re.compile(
     r"""\s*(#|[-+] (?!\S*[0-9]|GPU [0-9])|Namespace\(|(notes?|comment|description): |\w+_test\.go:[0-9]+: )"""
     r"""|\s+["'].*["'],?$|(\[[\w-]+\] )?(Checking|Looking|Searching|Scanning) (\S+ )?for (?!.*(\.\.\.|: ))"""
     r"|.*\.\.\. ?(OK|PASS(ED)?)$"
+    # The name of a failed test, which holds its parameters.
+    r"|(FAILED |ERROR )?\S+\.py::[\w:]+\[[^\]]*\]( FAILED| ERROR|$)|\s*(FAIL: |ERROR: )?test\w* \([\w.]+\) [\[(]"
 )
 
 

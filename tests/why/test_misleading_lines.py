@@ -120,6 +120,11 @@ def test_a_fault_that_only_looks_quoted_blames_the_node(text):
     assert answer_to(f"{steps(5)}{text}\n").blame == "node"
 
 
+@pytest.mark.parametrize("line", ["t.py::test_a[cuda] FAILED", "ERROR: test_a (t.T) (n=3)", "Error opening card : 0"])
+def test_a_log_that_ends_on_a_failure_without_a_reason_is_unknown(line):
+    assert answer_to(f"{steps(5)}{line}\n").blame == "unknown"
+
+
 @pytest.mark.parametrize(
     "line",
     [

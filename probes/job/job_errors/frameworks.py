@@ -345,7 +345,7 @@ SERVING_ERRORS = JobErrors(
         (),
         role="harmless",
         when="(Value|Validation|Template)Error",
-        through=r"vllm/entrypoints/openai/.*:_?(preprocess|validate_input)",
+        through=r"(?s)\A[^\n]*vllm/entrypoints/openai/.*:_?(preprocess|validate_input)",
     ),
     JobError("serving.bad-prompt", "Error in preprocessing prompt inputs", role="harmless"),
     JobError(

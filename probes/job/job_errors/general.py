@@ -211,8 +211,7 @@ GOING_ON = JobErrors(
         when=r"(^|Z |: )\++ (?!\w*Error)\w+ |\b(echo|grep( -\w+)*) [\"']|\b(PASSED|XFAIL|SKIPPED)\b"
         r"|^wandb: +\S+ [-0-9▁-█]|Generated text: "
         # The names of tests, which hold their parameters, and a doctest's source.
-        r"|\.py::[\w:]+\[[^\]]*\]( (FAILED|ERROR)\b|$)"
-        r"|<Function \w+\[|\btest\w* \([\w.]+\) [\[(]|^=== RUN |^[0-9 ]*>>> ",
+        r"|[0-9]s (setup|call|teardown) +\S+\.py::|<Function \w+\[|^=== RUN |^[0-9 ]*>>> ",
     ),
     JobError(
         "quoted.commit",  # a commit's title or a branch's name often is the error that it mends
