@@ -42,7 +42,7 @@ _OF_THE_FUTURE = re.compile(
     r"(?i)(?:deprecat|future|version).*\bwill (?:be|become|raise|result|throw)\b.{0,80}\berror\b"
 )
 #: A row of a report such as nvidia-smi's, which says that there is none.
-_DENIED = re.compile(r"  : +(?:No|None|N/A|0)$")
+_REPORTS_NONE = re.compile(r"  : +(?:No|None|N/A|0)$")
 #: A table's heading has several columns, and neither a number nor a sentence. In it, "error" only names a column.
 _HEADING = re.compile(r"(?!.*(?:\b[0-9]|[:.] ))[\s#|]*(?:[\w%/()]{1,20}(?: [\w%/()]{1,20})?(?: {2,}|\t| +\| +)){3}")
 #: How many lines may follow each, such as a report's stack and advice.
@@ -54,7 +54,7 @@ WARNING_LINES = 1
 def complaint_in(line: Line) -> Complaint:
     if line.is_last or _REPORT.search(line.message):
         return "report"
-    if _OF_THE_FUTURE.search(line.message) or _DENIED.search(line.message):
+    if _OF_THE_FUTURE.search(line.message) or _REPORTS_NONE.search(line.message):
         return ""
     words = {match[1].lower() for match in _ERROR.finditer(line.message)}
     if words and not (words == {"error"} and _HEADING.match(line.message)):

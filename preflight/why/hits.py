@@ -52,6 +52,9 @@ class Hit:
     is_final: bool
     #: The labels of its line, by which its host may be found.
     labels: tuple[str, ...] = ()
+    level: Level = ""
+    #: Its line is from the kernel's log.
+    is_of_kernel: bool = False
     #: Where it arose, by the stack that was printed after it.
     place: Frame | None = None
     ranks: set[int] = field(default_factory=set)
@@ -62,8 +65,6 @@ class Hit:
     #: All of those may have been waiting in a buffer: none has a time stamp, and no success has followed.
     may_be_last: bool = True
     had_progress: bool = False
-    level: Level = ""
-    is_of_kernel: bool = False
     #: The first time stamp on those, which may be of another zone than its own.
     first_worked: float | None = None
     #: Its stamp is not before that of the last progress, so the job's zone is not ahead of its own.
@@ -141,8 +142,9 @@ def keep(kept: dict[tuple[object, ...], Hit], hit: Hit) -> Hit:
     known = kept.setdefault(hit.kind, hit)
     known.ranks |= hit.ranks
     known.last_line = hit.last_line = max(known.last_line, hit.last_line, hit.line)
-    is_history = hit.is_of_kernel and hit.time and known.time and abs(hit.time - known.time) > LONG_AGO_SECONDS
-    if known.is_before(hit) if is_history else hit.is_before(known):
+    are_far_apart = hit.is_of_kernel and hit.time and known.time and abs(hit.time - known.time) > LONG_AGO_SECONDS
+    replaces_known = known.is_before(hit) if are_far_apart else hit.is_before(known)
+    if replaces_known:
         hit.ranks, kept[hit.kind] = known.ranks, hit
     elif known.file == hit.file and known.writer.rank is None and known.row.role != "cause":
         known.writer = known.writer.filled_from(hit.writer)  # a launcher names the rank only in its summary

@@ -85,6 +85,7 @@ class Runs:
 
 
 def is_resuming(line: Line) -> bool:
+    """Says whether the job tells that it starts from a checkpoint, which after a requeue begins a new run."""
     return bool(_RESUMING.search(line.message))
 
 

@@ -109,14 +109,10 @@ class _Reader:
         self._writers.note(line)
         if line.level in ("info", "warning"):
             self._hits.note_logging()
-        stamp = time_of(line.whole, self._now)
-        if stamp and not (stamp < self._last_stamp[1] - LONG_AGO_SECONDS and line.is_of_kernel):
-            self._last_stamp = line.number, stamp
 
         raised = self._tracebacks.exception_in(line)
         is_uncaught = raised is not None and not raised.is_caught
-        place = raised if (raised and raised.innermost) or not stack else Raised(line.message, frames=stack)
-        rows = self._matching(line, place)
+        rows = self._matching(line, _with_stack(raised, line, stack))
         is_handled = not is_uncaught and any(row.role == "handled" for row in rows)
         is_end = any(row.ends_job for row in rows)
         # A library may log an error as a warning, and then raise it.
@@ -127,9 +123,8 @@ class _Reader:
             self._announced[rank] = "end" if has_ended else "handled" if is_handled else "warning"
 
         row = self._row_for(line, raised, rows)
-        is_at_work = row.role == "progress" if row else not self._last_error
-        if stamp and is_at_work and starts_with_a_stamp(line.whole) and not line.is_of_kernel:
-            self._found.times.alive = max(self._found.times.alive, stamp)
+        if stamp := time_of(line.whole, self._now):
+            self._note_stamp(stamp, line, row)
         if row is None:
             if not (rows or line.level):
                 self._read_plain(line, stamp)
@@ -139,23 +134,39 @@ class _Reader:
             self._hits.undo(row.undoes)
         elif raised or not (row.blames_node and only_names(line.message, row.texts)):
             is_handled |= raised.is_handled if raised and raised.innermost else before == "handled" and not is_end
-            is_quiet = line.level == "warning" or (line.level == "info" and not (is_uncaught or line.is_last))
-            is_handled |= not raised and self._is_afterword(line, row)
-            hit = self._hit(row, line, stamp, raised, row.role == "warning" or is_quiet or is_handled)
-            hit.place = place_in(stack)
-            if (start := self._runs.start_before(hit)) and not self._hits.bear_on(hit):
-                self._start_run(start)
-            elif raised and hit.is_final and row.role == "cause" and self._hits.was_requeued(self._last_stamp[1]):
-                self._start_run(Start(raised.first_line or line.number, True))
-            kept, self._last_error = self._hits.add(hit), hit
-            self._has_finished &= hit.is_warning
-            is_routine = line.level == "info" or (is_handled and (not raised or raised.is_of_import))
-            if raised:
-                self._note_exception(kept, raised)
-            if row.leaves_reason and not hit.is_warning and (not raised or row.role == "vague"):
-                self._add_clue(line, stamp)
-            if hit.is_warning and row.causes and not is_routine:
-                self._ending.add_warning(replace(hit, is_of_first_call=self._is_in(line, place, "start")))
+            self._read_error(row, line, stamp, raised, stack, is_handled)
+
+    def _read_error(
+        self, row: JobError, line: Line, stamp: float | None, raised: Raised | None, stack: Stack, is_handled: bool
+    ) -> None:
+        """Keeps a line that matches an error or a warning. `is_handled` says that the program goes on after it."""
+        is_uncaught = raised is not None and not raised.is_caught
+        is_quiet = line.level == "warning" or (line.level == "info" and not (is_uncaught or line.is_last))
+        is_handled |= not raised and self._is_of_node_after_success(line, row)
+        hit = self._hit(row, line, stamp, raised, row.role == "warning" or is_quiet or is_handled)
+        hit.place = place_in(stack)
+        if (start := self._runs.start_before(hit)) and not self._hits.bear_on(hit):
+            self._start_run(start)
+        elif raised and hit.is_final and row.role == "cause" and self._hits.was_requeued(self._last_stamp[1]):
+            self._start_run(Start(raised.first_line or line.number, True))
+        kept, self._last_error = self._hits.add(hit), hit
+        self._has_finished &= hit.is_warning
+        is_routine = line.level == "info" or (is_handled and (not raised or raised.is_of_import))
+        if raised:
+            self._note_exception(kept, raised)
+        if row.leaves_reason and not hit.is_warning and (not raised or row.role == "vague"):
+            self._add_clue(line, stamp)
+        if hit.is_warning and row.causes and not is_routine:
+            is_of_first_call = self._is_in(line, _with_stack(raised, line, stack), "start")
+            self._ending.add_warning(replace(hit, is_of_first_call=is_of_first_call))
+
+    def _note_stamp(self, stamp: float, line: Line, row: JobError | None) -> None:
+        """Learns from a line's time stamp when the log ended, and until when the job was alive."""
+        if not (stamp < self._last_stamp[1] - LONG_AGO_SECONDS and line.is_of_kernel):
+            self._last_stamp = line.number, stamp
+        is_at_work = row.role == "progress" if row else not self._last_error
+        if is_at_work and starts_with_a_stamp(line.whole) and not line.is_of_kernel:
+            self._found.times.alive = max(self._found.times.alive, stamp)
 
     def _note_exception(self, hit: Hit, raised: Raised) -> None:
         """Remembers an exception. If it is a slip in the handler of a failed import, that import ended nothing."""
@@ -195,7 +206,8 @@ class _Reader:
         if wrapped := self._wrapped(line):
             self._hits.add(wrapped)
             return
-        complaint = "" if self._is_afterword(line) else complaint_in(line._replace(message=line.message[:_MAX_WORDING]))
+        wording = line._replace(message=line.message[:_MAX_WORDING])
+        complaint = "" if self._is_of_node_after_success(line) else complaint_in(wording)
         if complaint == "report" and line.message.endswith(":"):
             self._heading = line.number
         if complaint:
@@ -204,7 +216,7 @@ class _Reader:
         elif self._heading and line.number - self._heading <= REASON_LINES_AFTER:
             self._add_clue(line, stamp)
 
-    def _is_afterword(self, line: Line, row: JobError | None = None) -> bool:
+    def _is_of_node_after_success(self, line: Line, row: JobError | None = None) -> bool:
         """Says whether the kernel or a tool tells of the node, after the job has finished."""
         return self._has_finished and (line.is_of_kernel or (row is not None and row.process == "unaffected"))
 
@@ -268,3 +280,8 @@ class _Reader:
         for hit in hits:
             self._writers.complete(hit)
         return [*hits, *self._ending.last_words(self._last_number, self._log.name in self._found.with_progress)]
+
+
+def _with_stack(raised: Raised | None, line: Line, stack: Stack) -> Raised | None:
+    """Returns a line's exception with its traceback, or else the line with the stack that was printed after it."""
+    return raised if (raised and raised.innermost) or not stack else Raised(line.message, frames=stack)

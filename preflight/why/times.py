@@ -32,8 +32,8 @@ LONG_AGO_SECONDS = _ZONES_SECONDS + 3600
 
 def time_of(line: str, not_after: float) -> float | None:
     """Returns when a line was written. A stamp without a zone is local, and one without a year is of the latest."""
-    match = _DATED.search(line, 0, _MAX_START) or _WITHOUT_YEAR.search(line, 0, _MAX_START)
-    if not (match := match or _SPELT_OUT.search(line, 0, _MAX_START)):
+    start = line[:_MAX_START]
+    if not (match := _DATED.search(start) or _WITHOUT_YEAR.search(start) or _SPELT_OUT.search(start)):
         return None
     parts = {name: value for name, value in match.groupdict().items() if value}
     month = _MONTHS.index(parts["month"]) + 1 if parts["month"] in _MONTHS else parts["month"]

@@ -14,7 +14,7 @@ import pytest
 @pytest.mark.parametrize("message", ["GPU is lost"])
 def test_retry(message):
     error = RuntimeError("CUDA error: uncorrectable ECC error encountered")
-    assert [message] == ["Xid 79: GPU has fallen off the bus"], None
+    assert [message] == ["Xid 79: GPU has fallen off the bus"]
 """
 OWN = traceback("NameError: name 'modle' is not defined")
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-20T10:00:00 DUE TO TIME LIMIT ***\n"
@@ -36,7 +36,7 @@ def xid(stamp="[%a %b %e %T %Y] ", **before_the_end):
 
 @pytest.mark.parametrize("options", ["-q", "-v", "-vv", "--showlocals", "--tb=short"])
 def test_what_pytest_quotes_of_a_test_does_not_blame_the_node(tmp_path, options):
-    answer = answer_to(python(tmp_path, TESTS.replace(", None", ""), "-m", "pytest", options))
+    answer = answer_to(python(tmp_path, TESTS, "-m", "pytest", options))
     assert (answer.blame, answer.first_error.text.split()[:3]) == ("job", ["E", "AssertionError:", "assert"])
 
 

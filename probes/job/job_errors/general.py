@@ -11,6 +11,7 @@ _NO_PROGRAM = environment(
     "load its module or environment in the job's script, and check PATH",
     "command.cannot-start",
 )
+_TEST_FAILED = OWN_CODE._replace(text="a test's assertion failed")
 
 OTHER_LANGUAGES = JobErrors(
     "assert(3), glog, libstdc++, Rust, Go, gfortran, argparse and the shell",
@@ -136,13 +137,13 @@ OTHER_LANGUAGES = JobErrors(
     JobError(
         "test.assertion",
         "assert",
-        OWN_CODE._replace(text="a test's assertion failed"),
+        _TEST_FAILED,
         when=r"(^| )E {3,}(AssertionError: )?assert |FAILED \S+::.* - (AssertionError: )?assert ",
     ),
     JobError(
         "test.comparison",
         "AssertionError",
-        OWN_CODE._replace(text="a test's assertion failed"),
+        _TEST_FAILED,
         when=r"""AssertionError: ['"].*['"] (!=|not found in|unexpectedly found in|does not match) ['"]"""
         r"|AssertionError: Regex pattern did not match",
     ),
